@@ -1,0 +1,1 @@
+"""What all estimators share: batching, the skorch net, seeding and saved state."""

@@ -1,0 +1,140 @@
+"""Turn rows into tensors a batch at a time, so that X is never copied whole."""
+
+import math
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from sklearn_unsuprisk._validation import Rows
+
+# Narrower sparse rows are made dense, which gives exactly the dense result.
+MAX_DENSE_COLUMNS = 1024
+_BATCH_VALUES = 2**20
+_RESIDENT_BYTES = 2**28
+
+
+def placement(module: nn.Module) -> tuple[torch.dtype, torch.device]:
+    """Return the dtype and the device that `module` computes in."""
+    for tensor in chain(module.parameters(), module.buffers()):
+        if tensor.is_floating_point():
+            return tensor.dtype, tensor.device
+    return torch.float32, torch.device("cpu")
+
+
+def to_tensor(
+    rows: Rows, dtype: torch.dtype, device: torch.device, keep_sparse: bool = False
+) -> Tensor:
+    """Convert a batch of rows. Only wide sparse rows can stay sparse."""
+    if isinstance(rows, Tensor):
+        return rows.to(device, dtype)
+    if sparse.issparse(rows):
+        if keep_sparse and rows.shape[1] > MAX_DENSE_COLUMNS:
+            entries = rows.tocoo()
+            return torch.sparse_coo_tensor(
+                torch.tensor(np.stack([entries.row, entries.col])),
+                torch.tensor(entries.data),
+                rows.shape,
+                dtype=dtype,
+                device=device,
+                check_invariants=False,
+            ).coalesce()
+        rows = rows.toarray()
+    # Always a copy: torch refuses some layouts, and modules may work in place.
+    native = np.array(rows, dtype=rows.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(native).to(device).to(dtype)
+
+
+def input_dtype(module: nn.Module, X: Rows) -> torch.dtype:
+    """Return int64 for token ids that `module` embeds, or else its own dtype."""
+    embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules())
+    if embeds and isinstance(X, np.ndarray) and np.all(X[:256] % 1 == 0):
+        return torch.int64
+    return placement(module)[0]
+
+
+def as_input(module: nn.Module, rows: Rows) -> Tensor:
+    """Convert a batch of rows to what `module` takes."""
+    return to_tensor(
+        rows,
+        input_dtype(module, rows),
+        placement(module)[1],
+        keep_sparse=getattr(module, "accepts_sparse", False),
+    )
+
+
+def batch_rows(X: Rows, keep_sparse: bool = False) -> int:
+    """Return how many rows of X make a batch of bounded memory."""
+    if keep_sparse and sparse.issparse(X) and X.shape[1] > MAX_DENSE_COLUMNS:
+        return 2048
+    return int(np.clip(_BATCH_VALUES // math.prod(X.shape[1:]), 1, 8192))
+
+
+def map_rows(
+    function: Callable[[Rows], Tensor], X: Rows, batch_size: int, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Apply `function` to X, or to some of its `rows`, in batches with no gradients."""
+    n_rows = X.shape[0] if rows is None else len(rows)
+    result = np.empty(0)
+    with torch.no_grad():
+        for start in range(0, n_rows, batch_size):
+            part = slice(start, start + batch_size)
+            values = function(X[part if rows is None else rows[part]]).cpu().numpy()
+            if start == 0:
+                result = np.empty((n_rows, *values.shape[1:]), dtype=values.dtype)
+            result[part] = values
+    return result
+
+
+def apply_module(module: nn.Module, X: Rows, rows: np.ndarray | None = None) -> np.ndarray:
+    """Return the output of `module` for X, or for some of its `rows`."""
+    batch_size = batch_rows(X, getattr(module, "accepts_sparse", False))
+    return map_rows(lambda batch: module(as_input(module, batch)), X, batch_size, rows)
+
+
+def one_score(output: Any) -> Tensor:
+    """Reduce a module's output, one or two logits per row, to one score per row."""
+    if isinstance(output, tuple | list):
+        output = output[0]
+    output = getattr(output, "logits", output)
+    if output.ndim == 0:  # a module that ends in squeeze(), given one row
+        return output.reshape(1)
+    output = output.reshape(len(output), -1)
+    if output.shape[1] > 2:
+        raise ValueError(
+            "Only binary classification is supported. The module must return one or "
+            f"two values per row, but it returns {output.shape[1]}."
+        )
+    return output[:, 0] if output.shape[1] == 1 else output[:, 1] - output[:, 0]
+
+
+def sample_rows(rows: np.ndarray | int, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Return at most `limit` of the row numbers, in random order."""
+    available = rows if isinstance(rows, int) else len(rows)
+    return rng.choice(rows, min(limit, available), replace=False)
+
+
+class RowSource:
+    """Fetches training rows by number. Rows that fit stay on the device."""
+
+    def __init__(self, X: Rows, module: nn.Module) -> None:
+        self.dtype, self.device = input_dtype(module, X), placement(module)[1]
+        self.keep_sparse = getattr(module, "accepts_sparse", False)
+        room = _RESIDENT_BYTES
+        if self.device.type == "cuda":
+            room = torch.cuda.mem_get_info(self.device)[0] // 4
+        if isinstance(X, np.ndarray):
+            stored = torch.uint8 if X.dtype == np.uint8 else self.dtype
+            if X.size * stored.itemsize <= room:
+                X = to_tensor(X, stored, self.device)
+        self.X = X
+        self.index_device = X.device if isinstance(X, Tensor) else torch.device("cpu")
+
+    def __call__(self, index: Tensor) -> Any:
+        if isinstance(self.X, Tensor):
+            return self.X.index_select(0, index).to(self.dtype)
+        return to_tensor(self.X[index.numpy()], self.dtype, self.device, self.keep_sparse)

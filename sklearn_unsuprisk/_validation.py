@@ -1,0 +1,162 @@
+"""X, y and the markers of what is known about each row, checked once."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+# Rows as users hold them, or checked: an array or a CSR matrix.
+Rows: TypeAlias = Any
+
+UNLABELED = -1
+
+
+def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int = 1) -> Rows:
+    """Return X as a finite array or CSR matrix, in its own dtype and uncopied."""
+    dtype: Any = "numeric"
+    if isinstance(X, pd.DataFrame):
+        _reject_text_columns(X)
+        if X.dtypes.nunique() > 1:
+            dtype = np.float64
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):  # the sum of float16 rows
+            return check_array(
+                X,
+                accept_sparse="csr",
+                dtype=dtype,
+                allow_nd=True,
+                ensure_min_samples=min_rows,
+                estimator=estimator,
+                input_name="X",
+            )
+    except ValueError as error:
+        if "infinity" not in str(error):
+            raise
+        raise ValueError(f"{error} Drop those rows or clip the values.") from None
+
+
+def _reject_text_columns(X: pd.DataFrame) -> None:
+    numbers = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+    others = X.select_dtypes(exclude=["number", "bool"])
+    names = [
+        name
+        for name, column in others.items()
+        if pd.api.types.infer_dtype(column.astype(object)) not in numbers
+    ]
+    names += list(X.select_dtypes("timedelta"))
+    if names:
+        raise ValueError(
+            f"X has columns that are not numeric: {names}. Drop them, or encode them "
+            "first in a Pipeline, for example with a ColumnTransformer."
+        )
+
+
+def check_rows(estimator: Any, X: Rows, *, reset: bool, min_rows: int = 1) -> Rows:
+    """Check numeric X, and record or compare its column names and row shape."""
+    if not reset and isinstance(X, pd.DataFrame):
+        # Before the values, so that a wrong column is reported as such.
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    rows = check_numeric(X, estimator, min_rows)
+    if reset or not isinstance(X, pd.DataFrame):
+        named = X if hasattr(X, "columns") or hasattr(X, "column_names") else rows
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+    if reset:
+        estimator._row_shape = list(rows.shape[1:])
+    elif list(rows.shape[1:]) != estimator._row_shape:
+        raise ValueError(
+            f"X has rows of shape {rows.shape[1:]}, but {type(estimator).__name__} "
+            f"was fitted on rows of shape {tuple(estimator._row_shape)}."
+        )
+    return rows
+
+
+def check_mask(mask: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Return `known_inlier` as a boolean array; None means that nothing is known."""
+    if mask is None:
+        return np.zeros(n_rows, dtype=bool)
+    values = np.asarray(mask)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"known_inlier needs one value for each of the {n_rows} rows of X, got "
+            f"shape {values.shape}. Stack known and unlabeled rows in X and pass a "
+            "boolean mask, not row numbers."
+        )
+    values = values.ravel()
+    # 0 and 1 are refused: outlier labels use 1 for the opposite meaning.
+    if pd.api.types.infer_dtype(values, skipna=False) != "boolean" or pd.isna(values).any():
+        raise ValueError(
+            f"known_inlier must be a boolean mask with no missing values, got dtype "
+            f"{values.dtype}. Pass a comparison such as `status == 'clean'`."
+        )
+    return values.astype(bool)
+
+
+def split_labels(y: ArrayLike, unlabeled_label: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mask of labeled rows, and their labels."""
+    # As objects, or NumPy would turn the -1 of ["spam", -1] into a string.
+    mixed = isinstance(y, list | tuple) and len({type(label) for label in y}) > 1
+    values = np.asarray(y, dtype=object if mixed else None)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if values.ndim != 1:
+        values = column_or_1d(values, warn=True)
+    if len(values) != n_rows:
+        raise ValueError(
+            f"X has {n_rows} rows but y has {len(values)}: inconsistent numbers of "
+            "samples. Give every row a value, and unlabeled ones `unlabeled_label`."
+        )
+    is_missing = pd.isna(values)
+    if unlabeled_label is not None and pd.isna(unlabeled_label):
+        is_labeled = ~is_missing
+    elif is_missing.any():
+        raise ValueError(
+            "Input y contains NaN. If missing values mark the unlabeled rows, pass "
+            "unlabeled_label=numpy.nan."
+        )
+    elif unlabeled_label is None:
+        is_labeled = np.ones(n_rows, dtype=bool)
+    else:
+        markers = [unlabeled_label, str(unlabeled_label)]
+        is_labeled = ~pd.Series(values, dtype=values.dtype).isin(markers).to_numpy()
+    labels = values[is_labeled]
+    if labels.dtype == object and len({isinstance(label, str) for label in labels}) == 1:
+        labels = labels if isinstance(labels[0], str) else np.array(labels.tolist())
+    return is_labeled, labels
+
+
+def encode_labels(
+    y: ArrayLike | None, unlabeled_label: Any, n_rows: int, classes: np.ndarray | None = None
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return the two classes (None with no labels) and 0, 1 or UNLABELED per row."""
+    codes = np.full(n_rows, UNLABELED, dtype=np.int8)
+    if y is None:
+        return classes, codes
+    is_labeled, labels = split_labels(y, unlabeled_label, n_rows)
+    if not is_labeled.any():
+        return classes, codes
+    found = pd.unique(labels).tolist()
+    remedy = "If one value marks unlabeled rows, name it with `unlabeled_label`."
+    if classes is None:
+        if labels.dtype.kind == "f":
+            check_classification_targets(
+                np.unique(check_array(labels, ensure_2d=False, input_name="y"))[:20]
+            )
+        if len(found) > 2 or len({isinstance(label, str) for label in found}) > 1:
+            raise ValueError(
+                f"Only binary classification is supported. y holds {found[:6]}. {remedy}"
+            )
+        if len(found) < 2:
+            raise ValueError(
+                f"y holds only one class, {found[0]!r}. Label at least one row of each."
+            )
+        classes = np.unique(labels)
+    elif unknown := [label for label in found if label not in classes.tolist()]:
+        raise ValueError(
+            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()}. {remedy}"
+        )
+    codes[is_labeled] = labels == classes[1]
+    return classes, codes

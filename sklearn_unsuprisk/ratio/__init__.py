@@ -1,0 +1,1 @@
+"""Density ratios, and outlier detection with them."""

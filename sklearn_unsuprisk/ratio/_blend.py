@@ -1,0 +1,82 @@
+"""Weigh the ratio against the distances, without labels."""
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from sklearn_unsuprisk._outlier_base import MIN_CALIBRATION_ROWS, bulk, separation
+from sklearn_unsuprisk._plain_module import PlainModule
+
+TERMS = ("core", "near", "broad", "ratio")
+_RATIO_SHARES = (0.0, 0.2, 0.4, 0.6, 1.0)
+_SHARPNESS = 1.5
+# With this many known inliers, they count for as much as the core.
+_KNOWN_WORTH_THE_CORE = 20
+_FAR_PENALTY = 5.0
+
+
+class Blend(PlainModule):
+    """A weighted sum of the first `n_terms` TERMS, less a penalty on far rows."""
+
+    weight: Tensor
+    bias: Tensor
+    ceiling: Tensor
+    edge: Tensor
+
+    def __init__(self, n_terms: int) -> None:
+        super().__init__(n_terms=n_terms)
+        self.guard = TERMS.index("core" if n_terms == 1 else "near")
+        for name, shape in {"weight": n_terms, "ceiling": n_terms, "bias": (), "edge": ()}.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    @classmethod
+    def fit(cls, terms: np.ndarray, is_known: np.ndarray) -> tuple["Blend", np.ndarray]:
+        """Return the blend of held-out `terms` (n, n_terms), and each term's share."""
+        enough = is_known.sum() >= MIN_CALIBRATION_ROWS
+        inliers = terms[is_known if enough else bulk(terms[:, 0])]
+        center, spread = inliers.mean(0), np.maximum(inliers.std(0), 0.05 * terms.std(0) + 1e-6)
+        shares = _shares((terms - center) / spread, is_known)
+        self = cls(terms.shape[1])
+        self.weight.copy_(torch.tensor(shares / spread))
+        self.bias.fill_(-center @ (shares / spread))
+        self.ceiling.copy_(torch.tensor(terms.max(0)))
+        self.edge.fill_(np.quantile(inliers[:, self.guard], 0.01) - 0.2)
+        return self, shares
+
+    def forward(self, terms: Tensor) -> Tensor:
+        """Return the scores."""
+        # A network can say anything where it saw no rows. The ceiling and the penalty
+        # make distance prevail there.
+        blended = terms.minimum(self.ceiling) @ self.weight + self.bias
+        return blended - _FAR_PENALTY * (self.edge - terms[:, self.guard]).relu()
+
+
+def _shares(standardised: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    n_terms = standardised.shape[1]
+    if n_terms == 1:
+        return np.ones(1)
+    core, near, broad, *ratio = np.eye(n_terms)
+    mixes = np.array([near, broad])
+    if ratio:
+        mixes = np.array([(1 - r) * mix + r * ratio[0] for mix in mixes for r in _RATIO_SHARES])
+    evidence = (
+        np.zeros(len(mixes)) if is_known.all() else separation(mixes @ standardised.T, is_known)
+    )
+    # A few known inliers cover little of the data, and are weak evidence.
+    trust = 1 / (1 + (_KNOWN_WORTH_THE_CORE / is_known.sum()) ** 2)
+    return trust * softmax(_SHARPNESS * evidence) @ mixes + (1 - trust) * core
+
+
+def inlier_share(scores: np.ndarray, is_known: np.ndarray) -> float:
+    """Estimate the share of inliers among the unlabeled rows, from held-out scores.
+
+    Above a high score nearly all rows are inliers, so the unlabeled rows' mass there, over
+    the known rows', is that share. The cut with the lowest upper confidence bound is used.
+    """
+    known, unlabeled = scores[is_known], np.sort(scores[~is_known])
+    cuts = np.quantile(known, np.linspace(0, 0.9, 46), method="lower")
+    known_mass = (known >= cuts[:, None]).mean(1)
+    shares = (1 - np.searchsorted(unlabeled, cuts) / len(unlabeled)) / known_mass
+    error = np.sqrt(1 / len(known) + 1 / len(unlabeled)) / known_mass
+    return float(np.clip(shares[np.argmin(shares + error)], 1 / len(unlabeled), 1))

@@ -1,0 +1,108 @@
+"""One network per fold, trained side by side.
+
+`forward` cuts its rows into equal parts, one for each fold's network, and returns
+outputs of shape (n_folds, rows per fold). `score_by_all` gives every network all rows.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._training.rows import one_score
+
+_HIDDEN = 64
+_BIN_BUDGET = 400
+
+
+class FoldMLPs(PlainModule):
+    """Small perceptrons for scaled tables, as batched matrix products.
+
+    Beside each column they see its position within each of its quantile bins, which
+    lets them form sharp steps as trees do.
+    """
+
+    bin_start: Tensor
+    bin_slope: Tensor
+    bin_mean: Tensor
+
+    def __init__(self, n_features: int, n_bins: int, n_folds: int) -> None:
+        super().__init__(n_features=n_features, n_bins=n_bins, n_folds=n_folds)
+        self.n_folds = n_folds
+        for name in ("bin_start", "bin_slope", "bin_mean"):
+            self.register_buffer(name, torch.zeros(n_bins, n_features))
+        shapes = [(n_features * (1 + n_bins), _HIDDEN), (_HIDDEN, _HIDDEN), (_HIDDEN, 1)]
+        self.weights = nn.ParameterList(
+            torch.empty(n_folds, n_in, n_out).uniform_(-1, 1) / math.sqrt(n_in)
+            for n_in, n_out in shapes
+        )
+        self.biases = nn.ParameterList(torch.zeros(n_folds, 1, n_out) for _, n_out in shapes)
+
+    @classmethod
+    def for_table(cls, shuffled: np.ndarray, max_bins: int, n_folds: int) -> "FoldMLPs":
+        """Return untrained networks whose bins suit the scaled rows."""
+        sample, n_features = shuffled[:4000], shuffled.shape[1]
+        n_bins = min(max_bins, _BIN_BUDGET // n_features)
+        self = cls(n_features, n_bins, n_folds)
+        edges = np.quantile(sample, np.linspace(0, 1, n_bins + 1), axis=0)
+        widths = np.diff(edges, axis=0)
+        self.bin_start.copy_(torch.tensor(edges[:-1]))
+        self.bin_slope.copy_(torch.tensor((widths > 1e-6) * 2 / widths.clip(min=1e-6)))
+        self.bin_mean.copy_(self._bins(torch.tensor(sample)).mean(0))
+        return self
+
+    def _bins(self, rows: Tensor) -> Tensor:
+        return (rows[:, None] - self.bin_start).mul_(self.bin_slope).clamp_(0, 2)
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        squashed = rows.abs().log1p_().copysign_(rows)
+        return torch.cat([squashed, self._bins(rows).sub_(self.bin_mean).flatten(1)], dim=1)
+
+    def _layers(self, encoded: Tensor) -> Tensor:
+        hidden = torch.baddbmm(self.biases[0], encoded, self.weights[0]).relu_()
+        hidden = torch.baddbmm(self.biases[1], hidden, self.weights[1]).relu_()
+        return (hidden * self.weights[2].mT).sum(2) + self.biases[2][..., 0]
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Score each part of the rows by its own network."""
+        return self._layers(self._encode(rows).unflatten(0, (self.n_folds, -1)))
+
+    def score_by_all(self, rows: Tensor) -> Tensor:
+        """Score all rows by each network."""
+        return self._layers(self._encode(rows).expand(self.n_folds, -1, -1))
+
+    def column_norms(self) -> Tensor:
+        """Return the length of the first-layer weights of each column, per fold."""
+        return (
+            self.weights[0]
+            .unflatten(1, (-1, self.bin_start.shape[1]))
+            .square()
+            .sum((1, 3))
+            .add(1e-12)
+            .sqrt()
+        )
+
+
+class FoldCopies(PlainModule):
+    """Any module, once per fold."""
+
+    is_container = True
+
+    def __init__(self, members: list[nn.Module]) -> None:
+        super().__init__(members=members)
+        self.n_folds = len(members)
+        self.members = nn.ModuleList(members)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Score each part of the rows by its own network."""
+        parts = zip(self.members, rows.chunk(self.n_folds), strict=True)
+        return torch.stack([one_score(member(part)) for member, part in parts])
+
+    def score_by_all(self, rows: Tensor) -> Tensor:
+        """Score all rows by each network."""
+        return torch.stack([one_score(member(rows)) for member in self.members])
+
+
+FoldNetworks = FoldMLPs | FoldCopies

@@ -1,0 +1,96 @@
+"""Importance weights for covariate shift."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sklearn_unsuprisk._reservoir import stack_rows
+from sklearn_unsuprisk._validation import Rows, check_numeric
+from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
+
+
+def importance_weights(
+    X_source: Rows,
+    X_target: Rows,
+    *,
+    return_effective_size: bool = False,
+    device: str | torch.device = "cpu",
+    random_state: int | np.random.RandomState | None = None,
+    verbose: int = 0,
+    **params: Any,
+) -> Any:
+    """Return weights that make the source rows resemble the target rows.
+
+    Pass them as `sample_weight` when training on the source. It warns when the samples
+    overlap too little for weighting to work.
+
+    Parameters
+    ----------
+    X_source : array-like or sparse matrix of shape (n_source, ...)
+        The rows that you have labels for.
+
+    X_target : array-like or sparse matrix of shape (n_target, ...)
+        Rows from where the model will be used, with the same columns.
+
+    return_effective_size : bool, default=False
+        Whether to return the effective sample size too.
+
+    device : str or torch.device, default="cpu"
+        "cpu", "cuda", "cuda:N" or "auto".
+
+    random_state : int or RandomState, default=None
+        Seeds the folds and the networks.
+
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    **params : dict
+        Further arguments of :class:`DensityRatioEstimator`, such as `loss`.
+
+    Returns
+    -------
+    weights : ndarray of shape (n_source,)
+        The target's density over the source's. They average 1.
+
+    effective_size : float
+        How many unweighted rows the weighted source is worth. Only returned if
+        `return_effective_size` is True.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_unsuprisk import importance_weights
+    >>> source, target = np.random.default_rng(0).normal(size=(2, 1000, 1))
+    >>> weights = importance_weights(source, target + 1, random_state=0)
+    >>> round(float(weights.mean()), 6), round(np.average(source[:, 0], weights=weights))
+    (1.0, 1)
+    """
+    if isinstance(X_source, pd.DataFrame) and isinstance(X_target, pd.DataFrame):
+        if list(X_source) != list(X_target):
+            raise ValueError(
+                "X_source and X_target must have the same columns in the same order, got "
+                f"{list(X_source)} and {list(X_target)}."
+            )
+    source, target = check_numeric(X_source), check_numeric(X_target)
+    if source.shape[1:] != target.shape[1:]:
+        raise ValueError(
+            f"X_source has rows of shape {source.shape[1:]}, but X_target {target.shape[1:]}."
+        )
+    X = stack_rows(source, target)
+    is_target = np.arange(X.shape[0]) >= source.shape[0]
+    ratio = DensityRatioEstimator(
+        numerator=True, device=device, random_state=random_state, verbose=verbose, **params
+    ).fit(X, is_target)
+    weights = ratio.predict(source)
+    # The gain is at most log(2), which it reaches for samples that don't overlap at all.
+    if ratio.effective_sample_size_ < 0.02 * len(weights) or ratio.held_out_score_ > 0.6:
+        warnings.warn(
+            "The samples barely overlap, so weighting can't make the source resemble the target "
+            f"(effective sample size {ratio.effective_sample_size_:.0f} of {len(weights)}). "
+            "Drop columns, such as dates or ids, that give the sample away.",
+            stacklevel=2,
+        )
+    return (weights, ratio.effective_sample_size_) if return_effective_size else weights

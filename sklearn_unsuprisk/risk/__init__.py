@@ -1,0 +1,1 @@
+"""Classifiers that minimise the unsupervised risk."""

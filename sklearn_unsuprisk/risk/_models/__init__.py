@@ -1,0 +1,1 @@
+"""The kinds of model that can be post-tuned, behind one interface."""
