@@ -5,10 +5,12 @@ from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 from sklearn_unsuprisk.ratio._weights import importance_weights
 from sklearn_unsuprisk.risk._post_tuned import PostTunedClassifier
 from sklearn_unsuprisk.risk._unsupervised import UnsupervisedRiskClassifier
+from sklearn_unsuprisk.text._cvdd import CVDDOutlierDetector
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CVDDOutlierDetector",
     "D3REOutlierDetector",
     "DensityRatioEstimator",
     "PostTunedClassifier",

@@ -5,37 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
 from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, split_labels
 
-# With fewer known inliers, no p-value could be as low as 0.05.
-MIN_CALIBRATION_ROWS = 20
 _MAX_KEPT_SCORES = 20_000
-
-
-def bulk(scores: np.ndarray) -> np.ndarray:
-    """Return a mask of the scores that don't lie far below the rest."""
-    lower, median = np.quantile(scores, [0.25, 0.5])
-    # Outliers are low, so the lower quartile alone gives the width that matters.
-    return scores >= median - 6 * (median - lower) if median > lower else np.ones_like(scores, bool)
-
-
-def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """How far known inliers outrank unlabeled rows, in standard errors, per last axis.
-
-    Like their AUROC it grows with the unseen true AUROC. The square root stresses the
-    lowest ranks, where the outliers are, which makes it less noisy.
-    """
-    heights = np.sqrt(rankdata(scores, axis=-1))
-    gap = heights[..., is_known].mean(-1) - heights[..., ~is_known].mean(-1)
-    error = heights.std(-1) * np.sqrt(1 / is_known.sum() + 1 / (~is_known).sum())
-    return gap / np.maximum(error, 1e-9)
 
 
 class CalibratedDetector(OutlierMixin, TorchEstimator):

@@ -9,8 +9,10 @@ from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, to_tensor
 from sklearn_unsuprisk._validation import Rows
 
 # A Gaussian column spans about this many deviations. A column that is mostly constant,
-# such as a corner pixel or a rare word, is scaled by its span so that it isn't blown up.
+# such as a corner pixel or a rare flag, is scaled by its span so that it isn't blown up.
 _SPAN_IN_DEVIATIONS = 6.5
+# Clipping scaled cells here stops a few wild rows from passing for a class.
+WILD_LIMIT = 10.0
 _FIT_VALUES = 2**23
 
 
@@ -77,21 +79,20 @@ class Projection(PlainModule):
         low = torch.where(varies, lowest[:, -1], lowest[:, 0])
         high = torch.where(varies, highest[:, -1], highest[:, 0])
         clipped = rows.clamp(low, high)
-        self.center = clipped.mean(0)
-        self._set_scale((clipped - self.center).square().mean(0).sqrt(), high - low)
+        is_constant = high - low <= 1e-13 * low.abs()
+        self.center = torch.where(is_constant, low, clipped.mean(0))
+        std = (clipped - self.center).square().mean(0).sqrt()
+        self.scale = torch.where(is_constant, 1.0, std.maximum((high - low) / _SPAN_IN_DEVIATIONS))
 
     def _fit_sparse_columns(self, rows: Tensor) -> None:
         columns, values = rows.indices()[1], rows.values()
         zeros = torch.zeros_like(self.center)
         self.center = zeros.index_add(0, columns, values) / len(rows)
         square = zeros.index_add(0, columns, values.square()) / len(rows)
-        high = zeros.scatter_reduce(0, columns, values, "amax")
-        low = zeros.scatter_reduce(0, columns, values, "amin")
-        self._set_scale((square - self.center.square()).clamp(min=0).sqrt(), high - low)
-
-    def _set_scale(self, std: Tensor, span: Tensor) -> None:
-        is_constant = span <= 1e-13 * self.center.abs()
-        self.scale = torch.where(is_constant, 1.0, torch.maximum(std, span / _SPAN_IN_DEVIATIONS))
+        # Such columns share a unit, like TF-IDF weights; only those that dwarf it shrink.
+        sizes = values[values != 0].abs()
+        typical = sizes.median() if len(sizes) else 1.0
+        self.scale = (square - self.center.square()).clamp(min=0).sqrt().clamp(min=typical)
 
     def _scaled(self, rows: Tensor) -> Tensor:
         """Scale the columns; only dense rows can be centred as well."""
@@ -132,13 +133,23 @@ class Projection(PlainModule):
 
 def _principal_axes(scaled: Tensor, n_components: int) -> Tensor:
     if scaled.shape[1] > 512:
-        rank = min(n_components + 10, *scaled.shape)
-        # Wild cells would swamp float32.
-        rows = scaled.float() if scaled.is_sparse else scaled.clamp(-1e3, 1e3).float()
-        axes = torch.pca_lowrank(rows, rank, niter=2)[2][:, :n_components].double()
-        # Orthonormal in float64 too, as the residual assumes.
-        return axes @ torch.linalg.inv(torch.linalg.cholesky(axes.T @ axes)).T
-    axes = torch.linalg.eigh(scaled.T @ scaled).eigenvectors.flip(1)[:, :n_components]
+        scaled = _sketch(scaled, min(n_components + 10, *scaled.shape))
+        axes = torch.linalg.svd(scaled.T, full_matrices=False).U[:, :n_components]
+    else:
+        axes = torch.linalg.eigh(scaled.T @ scaled).eigenvectors.flip(1)[:, :n_components]
     # The sign is arbitrary, and must not depend on rounding.
     tilt = torch.linspace(1, 2, len(axes), dtype=axes.dtype, device=axes.device)
-    return axes * torch.where(tilt @ axes < 0, -1.0, 1.0)
+    return (axes * torch.where(tilt @ axes < 0, -1.0, 1.0)).contiguous()
+
+
+def _sketch(scaled: Tensor, rank: int) -> Tensor:
+    """Return `rank` combinations of the centred rows that keep their leading axes."""
+    # Wild cells would swamp float32.
+    rows = scaled.float() if scaled.is_sparse else scaled.clamp(-1e3, 1e3).float()
+    columns = rows.t().coalesce() if rows.is_sparse else rows.T
+    basis = torch.randn(len(rows), rank).to(rows.device)
+    for _ in range(3):
+        # Combinations that sum to zero centre the rows without making them dense.
+        basis = rows @ (columns @ (basis - basis.mean(0)))
+        basis = torch.linalg.qr(basis - basis.mean(0)).Q
+    return (columns @ (basis - basis.mean(0))).T.double()

@@ -1,11 +1,13 @@
 """X, y and the markers of what is known about each row, checked once."""
 
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -160,3 +162,15 @@ def encode_labels(
         )
     codes[is_labeled] = labels == classes[1]
     return classes, codes
+
+
+def warn_if_constant(values: np.ndarray) -> None:
+    """Warn if all rows have the same scores or features, up to rounding."""
+    if np.all(np.ptp(values, axis=0) <= 1e-9 * (1 + np.abs(values[0]))):
+        warnings.warn(
+            "All training rows look the same to the model, so it can tell nothing apart. "
+            "Check that X varies, that a text encoder knows its words, and that `lr` isn't "
+            "too high.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

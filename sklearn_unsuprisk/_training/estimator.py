@@ -47,8 +47,7 @@ def all_or_nothing(fit: Method) -> Method:
         try:
             return fit(self, *args, **kwargs)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     return cast(Method, guarded)
@@ -132,7 +131,7 @@ class TorchEstimator(BaseEstimator):
             device = torch.device("cpu")
         parameters = self._get_param_names()
         for name, value in state.items():
-            vars(self)[name] = from_plain(value, None if name in parameters else device)
+            setattr(self, name, from_plain(value, None if name in parameters else device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,7 +13,7 @@ from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import apply_module, as_input, batch_rows, map_rows
 from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._validation import Rows, warn_if_constant
 from sklearn_unsuprisk.ratio._training import mean_output, network_input
 
 _MAX_COLUMNS = 768
@@ -47,7 +47,9 @@ class RatioEstimator(TorchEstimator):
             _N_COMPONENTS if is_wide else None,
             residual=bool(is_wide),
         )
-        return apply_module(self._projection, shuffled)
+        scaled = apply_module(self._projection, shuffled)
+        warn_if_constant(scaled)
+        return scaled
 
     def _scaled(self, batch: Rows) -> Tensor:
         return self._projection(as_input(self._projection, batch))

@@ -5,12 +5,13 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from sklearn_unsuprisk._outlier_base import MIN_CALIBRATION_ROWS, bulk, separation
+from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk, separation
 from sklearn_unsuprisk._plain_module import PlainModule
 
 TERMS = ("core", "near", "broad", "ratio")
 _RATIO_SHARES = (0.0, 0.2, 0.4, 0.6, 1.0)
 _SHARPNESS = 1.5
+_CHANCE = 3.0
 # With this many known inliers, they count for as much as the core.
 _KNOWN_WORTH_THE_CORE = 20
 _FAR_PENALTY = 5.0
@@ -27,8 +28,10 @@ class Blend(PlainModule):
     def __init__(self, n_terms: int) -> None:
         super().__init__(n_terms=n_terms)
         self.guard = TERMS.index("core" if n_terms == 1 else "near")
-        for name, shape in {"weight": n_terms, "ceiling": n_terms, "bias": (), "edge": ()}.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        for name in ("weight", "ceiling"):
+            self.register_buffer(name, torch.zeros(n_terms, dtype=torch.float64))
+        for name in ("bias", "edge"):
+            self.register_buffer(name, torch.zeros((), dtype=torch.float64))
 
     @classmethod
     def fit(cls, terms: np.ndarray, is_known: np.ndarray) -> tuple["Blend", np.ndarray]:
@@ -63,20 +66,9 @@ def _shares(standardised: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     evidence = (
         np.zeros(len(mixes)) if is_known.all() else separation(mixes @ standardised.T, is_known)
     )
+    # Where the unlabeled rows show no outliers, the ratio is noise, and only distance can
+    # find new ones. So distance wins unless something beats chance.
+    mixes, evidence = np.vstack([mixes, (near + broad) / 2]), np.append(evidence, _CHANCE)
     # A few known inliers cover little of the data, and are weak evidence.
     trust = 1 / (1 + (_KNOWN_WORTH_THE_CORE / is_known.sum()) ** 2)
     return trust * softmax(_SHARPNESS * evidence) @ mixes + (1 - trust) * core
-
-
-def inlier_share(scores: np.ndarray, is_known: np.ndarray) -> float:
-    """Estimate the share of inliers among the unlabeled rows, from held-out scores.
-
-    Above a high score nearly all rows are inliers, so the unlabeled rows' mass there, over
-    the known rows', is that share. The cut with the lowest upper confidence bound is used.
-    """
-    known, unlabeled = scores[is_known], np.sort(scores[~is_known])
-    cuts = np.quantile(known, np.linspace(0, 0.9, 46), method="lower")
-    known_mass = (known >= cuts[:, None]).mean(1)
-    shares = (1 - np.searchsorted(unlabeled, cuts) / len(unlabeled)) / known_mass
-    error = np.sqrt(1 / len(known) + 1 / len(unlabeled)) / known_mass
-    return float(np.clip(shares[np.argmin(shares + error)], 1 / len(unlabeled), 1))

@@ -3,23 +3,18 @@
 import warnings
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._outlier_base import (
-    MIN_CALIBRATION_ROWS,
-    CalibratedDetector,
-    bulk,
-    separation,
-)
+from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk, inlier_share, separation
+from sklearn_unsuprisk._outlier_base import CalibratedDetector
 from sklearn_unsuprisk._reservoir import (
     Reservoir,
     add_rows,
@@ -35,7 +30,7 @@ from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask, check_rows
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._base import RatioEstimator
-from sklearn_unsuprisk.ratio._blend import TERMS, Blend, inlier_share
+from sklearn_unsuprisk.ratio._blend import TERMS, Blend
 from sklearn_unsuprisk.ratio._distances import MIN_KNOWN_ROWS, Closeness
 from sklearn_unsuprisk.ratio._explain import contributions, rows_per_call
 from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings
@@ -170,6 +165,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     __metadata_request__fit = {"known_inlier": True}
     __metadata_request__partial_fit = {"known_inlier": True}
 
+    upper_bound_: float | None
     _reservoir: Reservoir
     _blend: Blend | None
 
@@ -315,12 +311,6 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     def _fit_sample(self, X: Rows, is_known: np.ndarray, trainer: Trainer) -> np.ndarray:
         """Fit the score on shuffled rows, and return their held-out scores."""
         scaled = self._fit_scaling(X, trainer)
-        if np.ptp(scaled, axis=0).max() < 1e-9:
-            warnings.warn(
-                "All training rows are the same, so they all get the same score.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
         self._closeness, terms = Closeness.fit(
             torch.tensor(scaled, device=trainer.device), is_known, trainer.rng
         )
@@ -346,7 +336,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         held_out = self._combine(torch.tensor(terms, device=trainer.device)).cpu().numpy()
 
         if has_ratio and is_known.sum() >= MIN_CALIBRATION_ROWS:
-            self.outlier_share_ = 1 - inlier_share(held_out, is_known)
+            self.outlier_share_ = 1 - inlier_share(held_out, is_known, caution=2.5)
         else:
             self.outlier_share_ = float(
                 np.sum(~bulk(held_out) & ~is_known) / max((~is_known).sum(), 1)
@@ -385,7 +375,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     def _combine(self, terms: Tensor) -> Tensor:
         if self._blend is not None:
             return self._blend(terms)
-        return NonNegativeBregmanLoss(self._divergence, self.upper_bound_).log_ratio(terms[:, -1])
+        criterion = NonNegativeBregmanLoss(self._divergence, cast(float, self.upper_bound_))
+        return criterion.log_ratio(terms[:, -1])
 
     def _score(self, batch: Rows) -> Tensor:
         scaled = self._scaled(batch)

@@ -189,7 +189,7 @@ class DensityRatioEstimator(RatioEstimator):
         X = check_rows(self, X, reset=True, min_rows=2)
         marks = np.where(self._read_samples(y, X.shape[0]), np.int8(1), np.int8(UNLABELED))
         criterion = NonNegativeBregmanLoss(self.loss, self.upper_bound, self.correction)
-        self._link = [self.loss, self.upper_bound]
+        self._divergence, self._bound = self.loss, float(self.upper_bound)
         with self._trainer() as trainer:
             sample = add_rows(None, X, marks, self.max_samples, trainer.rng)
             is_numerator = sample["marks"] != UNLABELED
@@ -227,7 +227,11 @@ class DensityRatioEstimator(RatioEstimator):
         return is_numerator
 
     def _log_ratio(self, output: np.ndarray) -> np.ndarray:
-        return NonNegativeBregmanLoss(*self._link).log_ratio(torch.from_numpy(output)).numpy()
+        return (
+            NonNegativeBregmanLoss(self._divergence, self._bound)
+            .log_ratio(torch.from_numpy(output))
+            .numpy()
+        )
 
     def _quality(self, output: np.ndarray, is_numerator: np.ndarray) -> float:
         return len(output) * _log_likelihood(self._log_ratio(output), is_numerator)
@@ -237,7 +241,7 @@ class DensityRatioEstimator(RatioEstimator):
             return self._output(batch, self._scaled(batch))
 
         rescaled = self._slope * self._log_ratio(self._map(output, X, rows)) + self._intercept
-        return rescaled.clip(max=np.log(self._link[1])) - self._log_mean
+        return rescaled.clip(max=np.log(self._bound)) - self._log_mean
 
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return the logarithm of the ratio.

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 from skorch.callbacks import Callback
@@ -42,7 +42,7 @@ class RatioProblem:
     is_numerator: np.ndarray
     criterion: NonNegativeBregmanLoss
     # Rates held-out outputs in standard errors, given which are the numerator's.
-    quality: Callable[[np.ndarray, np.ndarray], float]
+    quality: Callable[[np.ndarray, np.ndarray], SupportsFloat]
     table: TableSettings
     # Estimates the upper bound from the same; None keeps the criterion's.
     bound_from: Callable[[np.ndarray, np.ndarray], float] | None = None

@@ -68,12 +68,12 @@ def importance_weights(
     >>> round(float(weights.mean()), 6), round(np.average(source[:, 0], weights=weights))
     (1.0, 1)
     """
-    if isinstance(X_source, pd.DataFrame) and isinstance(X_target, pd.DataFrame):
-        if list(X_source) != list(X_target):
-            raise ValueError(
-                "X_source and X_target must have the same columns in the same order, got "
-                f"{list(X_source)} and {list(X_target)}."
-            )
+    are_frames = isinstance(X_source, pd.DataFrame) and isinstance(X_target, pd.DataFrame)
+    if are_frames and list(X_source) != list(X_target):
+        raise ValueError(
+            "X_source and X_target must have the same columns in the same order, got "
+            f"{list(X_source)} and {list(X_target)}."
+        )
     source, target = check_numeric(X_source), check_numeric(X_target)
     if source.shape[1:] != target.shape[1:]:
         raise ValueError(

@@ -9,7 +9,7 @@ import torch
 from scipy.special import expit, logit
 from torch import nn
 
-from sklearn_unsuprisk._projection import Projection
+from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import apply_module, one_score
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw, fitted_net
@@ -69,6 +69,11 @@ class Moves:
         return self.base(self.features)[: self.n_population]
 
     @cached_property
+    def spread(self) -> float:
+        """The deviation of those scores."""
+        return _spread(self.scores)
+
+    @cached_property
     def share(self) -> float:
         """`p0` or, where it is unknown, the share that the base predicts."""
         return predicted_share(self.scores) if self.p0 is None else self.p0
@@ -81,13 +86,14 @@ class Moves:
     @cached_property
     def slope(self) -> float:
         """The factor that turns the base's scores into log odds."""
-        if np.ptp(self.scores) == 0:
+        scores = _tamed(self.scores)
+        if np.ptp(scores) == 0:
             return 1.0
-        fitted = fit_two_gaussians(self.scores, self.share, n_iter=5, shared_std=True).slope
+        fitted = fit_two_gaussians(scores, self.share, n_iter=5, shared_std=True).slope
         if not self.gives_log_odds:
             return fitted
         # A timid model with well-separated scores would be swamped by the prior's offset.
-        return max(1.0, min(fitted / 2, 3 / self.scores.std()))
+        return max(1.0, min(fitted / 2, 3 / self.spread))
 
     @cached_property
     def target_share(self) -> float | None:
@@ -95,9 +101,12 @@ class Moves:
         if self.p0 is None:
             return None
         variance = self.p0 * (1 - self.p0)
-        if self.has_seen_labels and len(self.labels) >= _LABELS_FOR_PRIOR:
-            if (np.mean(self.labels == 0) - self.p0) ** 2 <= variance / len(self.labels):
-                return None
+        n_labels = len(self.labels) if self.has_seen_labels else 0
+        if (
+            n_labels >= _LABELS_FOR_PRIOR
+            and (np.mean(self.labels == 0) - self.p0) ** 2 <= variance / n_labels
+        ):
+            return None
         own = np.clip(expit(-self.slope * self.scores).mean(), 1e-9, 1 - 1e-9)
         tolerance = _ROUGHNESS**2 + 0.5 / (self.n_population * variance)
         return None if (logit(own) - logit(self.p0)) ** 2 <= tolerance else self.p0
@@ -108,7 +117,7 @@ class Moves:
         With no `share` it predicts each class as often as the base does.
         """
         scores = layer(self.features if features is None else features)[: self.n_population]
-        slope = self.slope * (self.scores.std() / scores.std() if np.ptp(scores) else 1.0)
+        slope = self.slope * self.spread / _spread(scores)
         if share is None:
             offset = splitting_offset(slope * scores, predicted_share(self.scores))
         else:
@@ -121,14 +130,16 @@ class Moves:
         # Labels that the base has fitted speak through the pull; again, they would overfit.
         codes = np.full_like(self.codes, UNLABELED) if self.has_seen_labels else self.codes
         rows = np.union1d(np.arange(n_rows), np.flatnonzero(codes != UNLABELED))
-        anchor = self.base(self.features)[rows] / (self.scores.std() or 1.0)
+        anchor = _tamed(self.base(self.features)[rows]) / self.spread
         risk = UnsupervisedRiskLoss(self.share, self.loss)
         return rows, RiskProblem(risk, np.arange(n_rows), codes[rows], anchor, pull)
 
     @cached_property
     def _projection(self) -> Projection:
         rows = np.arange(min(self.n_population, 3000))
-        return Projection.fit(self.features, rows, self.trainer.device, _N_COMPONENTS)
+        return Projection.fit(
+            self.features, rows, self.trainer.device, _N_COMPONENTS, limit=WILD_LIMIT
+        )
 
     @cached_property
     def _components(self) -> np.ndarray:
@@ -144,7 +155,7 @@ class Moves:
         if self.has_seen_labels:
             pull = 0.05 + 4 * len(self.labels) / min(self.n_population, 2000)
         _, problem = self.problem(_RISK_ROWS, pull)
-        projection, spread = self._projection, self.scores.std() or 1.0
+        projection, spread = self._projection, self.spread
         unit = self._components[:, 0].std() or 1.0
         columns = np.column_stack([self._components / unit, problem.anchor])
         columns -= columns[problem.population].mean(0)
@@ -183,7 +194,7 @@ class Moves:
         problem = self.plain_problem()
         if not as_published:
             _, problem = self.problem(self.n_population, _WHOLE_NETWORK_PULL)
-            spread, offset = self.scores.std() or 1.0, splitting_offset(self.scores, self.share)
+            spread, offset = self.spread, splitting_offset(self.scores, self.share)
             model.set_layer(self.base.weight / spread, (self.base.bias + offset) / spread)
         # Large pretrained networks tolerate only small steps and batches.
         is_large = sum(p.numel() for p in network.parameters()) > 10**7
@@ -191,7 +202,7 @@ class Moves:
         net = problem.minimise(
             network, source, self.trainer, recipe, 64 if is_large else 512, one_score
         )
-        net = fitted_net(network.module, self.trainer.device, net.history)
+        net = fitted_net(network.get_submodule("module"), self.trainer.device, net.history)
         return Layer(*model.layer(), net), model.features(X)
 
     def risk_looks_helpful(self) -> bool:
@@ -212,3 +223,13 @@ class Moves:
         )
         regret = np.mean(np.abs(np.tanh(before / 2)) * ((before > 0) != (after > 0)))
         return bool(regret <= _MAX_REGRET)
+
+
+def _tamed(scores: np.ndarray) -> np.ndarray:
+    """Clip the scores of wild rows, which would otherwise set the scale for all."""
+    low, high = np.quantile(scores, [0.02, 0.98], method="nearest")
+    return scores.clip(low - 3 * (high - low), high + 3 * (high - low)) if low < high else scores
+
+
+def _spread(scores: np.ndarray) -> float:
+    return float(_tamed(scores).std()) or 1.0

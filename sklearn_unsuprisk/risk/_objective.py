@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class RiskProblem:
     risk: UnsupervisedRiskLoss
     population: np.ndarray
     codes: np.ndarray
-    anchor: np.ndarray | None = None
+    anchor: np.ndarray = field(default_factory=lambda: np.empty(0))
     pull: float = 0.0
 
     @property
@@ -52,7 +52,7 @@ class RiskProblem:
         """
         risk, label_weight = self.risk.to(device), self.label_weight
         signs = 2 * torch.tensor(self.codes, device=device) - 1
-        anchor = torch.tensor([] if self.anchor is None else self.anchor, device=device).float()
+        anchor = torch.tensor(self.anchor, device=device).float()
 
         def of_each(scores: Tensor, index: Tensor, n_population: int) -> Tensor:
             unlabeled = scores[..., :n_population]

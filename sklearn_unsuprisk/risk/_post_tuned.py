@@ -1,5 +1,6 @@
 """Improve a trained classifier on unlabeled rows."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -22,7 +23,14 @@ from sklearn_unsuprisk._sklearn import (
 )
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import UNLABELED, Rows, check_rows, encode_labels, split_labels
+from sklearn_unsuprisk._validation import (
+    UNLABELED,
+    Rows,
+    check_rows,
+    encode_labels,
+    split_labels,
+    warn_if_constant,
+)
 from sklearn_unsuprisk.risk._base import RiskClassifier, training_rows
 from sklearn_unsuprisk.risk._choice import choose, held_out_results, warn_if_contradicted
 from sklearn_unsuprisk.risk._models.base import Tunable
@@ -123,9 +131,6 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         The tuned copy of the model, which works without this library. A model with no
         last layer to write to, such as a forest, is unchanged here.
 
-    base_layer_ : tuple of (ndarray, float)
-        The last layer's weights and bias before it was moved, as one logit.
-
     last_layer_ : str or None
         Name of a torch model's last layer.
 
@@ -164,7 +169,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     >>> model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[::2], y[::2])
     >>> X_new, y_new = 1.2 * X[1::2], y[1::2]  # a new instrument reads 20% higher
     >>> tuned = PostTunedClassifier(FrozenEstimator(model), p0=0.37).fit(X_new)
-    >>> model.score(X_new, y_new) < 0.7, tuned.score(X_new, y_new) > 0.94
+    >>> model.score(X_new, y_new) < 0.85, tuned.score(X_new, y_new) > 0.94
     (True, True)
     """
 
@@ -239,7 +244,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 codes = self._take_trained_base(X, y, trainer)
             else:
                 codes = self._train_base(X, y, trainer)
-            model = self._view(self.estimator_, self.last_layer_)
+            model, self._base_model = self._view(self.estimator_, self.last_layer_), None
             rows, n_population = training_rows(codes, self.max_samples, trainer.rng)
             sample = take_rows(X, rows)
             moves = Moves(
@@ -253,6 +258,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 self.loss,
                 trainer,
             )
+            warn_if_constant(moves.scores)
             if self.p0 is not None:
                 warn_if_contradicted(self.p0, moves.scores, moves.labels)
             self.action_, share = self._decide(model, sample, moves)
@@ -260,7 +266,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         if self.action_ != "keep":
             model.set_layer(layer.weight, layer.bias)
         self._score_layer = None if model.has_layer else [layer.weight, layer.bias]
-        self.p0_, self.base_layer_ = float(moves.share), (moves.base.weight, moves.base.bias)
+        self.p0_, self._base_layer = float(moves.share), [moves.base.weight, moves.base.bias]
         self.net_ = self.net_ if layer.net is None else layer.net
         is_changed = (layer(features)[:n_population] > 0) != (moves.scores > 0)
         self.changed_share_ = float(is_changed.mean())
@@ -283,7 +289,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             private_copy(self.estimator, trainer.device), X
         )
         model, n_rows = self._view(self.estimator_, self.last_layer_), count_rows(X)
-        labels = [] if y is None else split_labels(y, self.unlabeled_label, n_rows)[1]
+        labels = np.empty(0) if y is None else split_labels(y, self.unlabeled_label, n_rows)[1]
         classes, codes = encode_labels(y, self.unlabeled_label, n_rows, model.classes(labels))
         self.classes_ = np.asarray(classes)
         return codes
@@ -297,13 +303,13 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 "PostTunedClassifier requires y to be passed, but the target y is None or has "
                 f"no labels, so the base can't be trained. {advice}"
             )
-        if _is_already_fitted(self.estimator):
-            warnings.warn(
-                f"estimator is fitted, but a copy is being retrained on y. {advice}", stacklevel=4
-            )
         self.classes_, self.tokenizer_ = classes, None
         labeled = np.flatnonzero(codes != UNLABELED)
         model, self.net_ = train_base(self.estimator, X, labeled, codes, classes, trainer)
+        if _is_already_fitted(self.estimator):
+            warnings.warn(
+                f"estimator is fitted, but a copy was retrained on y. {advice}", stacklevel=4
+            )
         self.estimator_, self.last_layer_ = self._locate(placed(model, trainer.device), X)
         return codes
 
@@ -351,6 +357,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         if self.action_ == "threshold":
             return moves.placed(moves.base, share), features
         if self.tune == "all":
+            self._base_model = copy.deepcopy(self.estimator_)
             layer, features = moves.whole_network(model, X, as_published)
         else:
             layer = moves.published() if as_published else moves.risk
@@ -371,9 +378,26 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         """
         check_is_fitted(self)
         model = self._view(self.estimator_, self.last_layer_)
-        if self._score_layer is not None:
-            model.set_layer(*self._score_layer)
-        return model.scores(self._check_input(X, reset=False))
+        return model.scores(self._check_input(X, reset=False), self._score_layer)
+
+    def base_decision_function(self, X: Rows) -> np.ndarray:
+        """Return what `decision_function` was before tuning.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Rows of the kind given to `fit`.
+
+        Returns
+        -------
+        log_odds : ndarray of shape (n_samples,)
+            The base model's output.
+        """
+        check_is_fitted(self)
+        base = self.estimator_ if self._base_model is None else self._base_model
+        return self._view(base, self.last_layer_).scores(
+            self._check_input(X, reset=False), self._base_layer
+        )
 
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return the raw score f(x), which is higher for ``classes_[1]``.

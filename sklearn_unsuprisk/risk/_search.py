@@ -80,9 +80,9 @@ def _better_quadratic_form(sample: Tensor, linear_splits: Tensor, p0: float) -> 
     mirrored = linear_splits[[0, len(linear_splits) // 2]]
     starts = torch.cat([mirrored, split_at(torch.stack([radius, -radius]), p0)])
     splits, forms = refine_splits(axes, starts, p0)
-    gains = gaussian_gain(axes, splits)
+    gains = gaussian_gain(axes, splits).nan_to_num(0, 0, 0)
     best = int((gains >= gains.max() - 1e-4).nonzero()[0])
-    if gains[best] <= _QUADRATIC_MARGIN * linear_gains.max():
+    if not gains[best] > _QUADRATIC_MARGIN * linear_gains.max().clamp(min=1e-3):
         return None
     form = forms[best]
     extended = torch.nn.functional.pad(axes, (0, 1), value=1.0)

@@ -1,7 +1,6 @@
 """A binary classifier trained from the class prior alone."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
@@ -11,12 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from scipy.stats import entropy
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sklearn_unsuprisk._projection import Projection
+from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
 from sklearn_unsuprisk._reservoir import Reservoir, add_rows, is_stale, mark_used
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._training.estimator import all_or_nothing
@@ -30,7 +28,14 @@ from sklearn_unsuprisk._training.rows import (
     sample_rows,
 )
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
-from sklearn_unsuprisk._validation import UNLABELED, Rows, check_numeric, check_rows, encode_labels
+from sklearn_unsuprisk._validation import (
+    UNLABELED,
+    Rows,
+    check_numeric,
+    check_rows,
+    encode_labels,
+    warn_if_constant,
+)
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.networks import MLP
 from sklearn_unsuprisk.risk._base import (
@@ -46,8 +51,6 @@ from sklearn_unsuprisk.risk._objective import RiskProblem
 from sklearn_unsuprisk.risk._search import GRAPH_ROWS, search_table_score
 
 _N_COMPONENTS = 100
-# Clipping wild cells stops a few rows from passing for a class.
-_LIMIT = 10.0
 _TIE_BREAK = 0.02
 
 
@@ -334,13 +337,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     def _calibration(self, scores: np.ndarray, keeps_share: bool) -> tuple[float, float]:
         """Return the slope and the threshold that turn scores into log odds."""
-        if np.ptp(scores) <= 1e-9 * (1 + np.abs(scores).max()):
-            warnings.warn(
-                "All rows get the same score, so no classes were found. Check that X "
-                "varies, and that `lr` isn't too high.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_if_constant(scores)
         mixture = fit_two_gaussians(scores, self.p0_, n_iter=5, shared_std=True)
         slope = float(np.clip(mixture.slope, 1e-6, 1e6))
         if self.strategy == "published":
@@ -428,7 +425,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
 
 def _project(X: Rows, rows: np.ndarray, trainer: Trainer) -> tuple[Projection, np.ndarray]:
-    projection = Projection.fit(X, rows, trainer.device, _N_COMPONENTS, limit=_LIMIT)
+    projection = Projection.fit(X, rows, trainer.device, _N_COMPONENTS, limit=WILD_LIMIT)
     return projection, apply_module(projection, X, rows)
 
 

@@ -1,7 +1,7 @@
 """The interface that post-tuning needs from a trained model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,9 @@ class Tunable(ABC):
             f"tune='all' needs a torch module or a skorch net, got {type(self.model).__name__}."
         )
 
-    def scores(self, X: Rows) -> np.ndarray:
-        """Return the last layer's output, holding only a batch of features at a time."""
-        weight, bias = self.layer()
+    def scores(self, X: Rows, layer: Sequence[Any] | None = None) -> np.ndarray:
+        """Return the output of its own or another last layer, a batch of features at a time."""
+        weight, bias = layer or self.layer()
         n_rows = count_rows(X)
         if n_rows <= _SCORING_ROWS:
             return self.features(X) @ weight + bias

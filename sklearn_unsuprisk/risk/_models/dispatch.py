@@ -70,10 +70,9 @@ def locate_layer(model: Any, X: Rows, named: str | None, tokenizer: Any) -> tupl
     """Return the model, extended if it has to be, and its last torch layer's name."""
     X = take_rows(X, np.arange(min(count_rows(X), 4)))
     if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        if isinstance(last, Pipeline | NeuralNet):
-            last, named = locate_layer(last, transform_for_last_step(model, X), named, tokenizer)
-        return model, named
+        return model, locate_layer(model[-1], transform_for_last_step(model, X), named, tokenizer)[
+            1
+        ]
     tunable = view(model, "", tokenizer)
     if not isinstance(tunable, TorchModel):
         if named is not None:

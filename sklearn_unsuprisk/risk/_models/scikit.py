@@ -75,7 +75,6 @@ class ScoreOnly(Tunable):
                 f"{type(model).__name__} has neither predict_proba nor decision_function, "
                 "so there are no scores to tune."
             )
-        self.slope, self.offset = 1.0, 0.0
 
     def features(self, X: Rows) -> Rows:
         if not self.gives_log_odds:
@@ -84,10 +83,10 @@ class ScoreOnly(Tunable):
         return logit(high.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
 
     def layer(self) -> tuple[np.ndarray, float]:
-        return np.array([self.slope]), self.offset
+        return np.ones(1), 0.0
 
     def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        self.slope, self.offset = float(weight[0]), bias
+        """Leave the model as it is."""
 
 
 class Piped(Tunable):

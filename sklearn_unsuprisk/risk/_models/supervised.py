@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
-from sklearn_unsuprisk._projection import Projection
+from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._training.net import Net, fit_interruptibly
 from sklearn_unsuprisk._training.rows import apply_module, input_dtype, sample_rows
@@ -56,7 +56,7 @@ def _train_perceptron(
     X: Rows, rows: np.ndarray, targets: np.ndarray, trainer: Trainer
 ) -> tuple[MLP, Net]:
     sample = sample_rows(X.shape[0], 20_000, trainer.rng)
-    projection = Projection.fit(X, sample, trainer.device, _N_COMPONENTS)
+    projection = Projection.fit(X, sample, trainer.device, _N_COMPONENTS, limit=WILD_LIMIT)
     components = apply_module(projection, X, rows)
     unit = float(np.sqrt(np.mean(components[:, 0] ** 2))) or 1.0
     network = MLP(components.shape[1]).to(trainer.device)

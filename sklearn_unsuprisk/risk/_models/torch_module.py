@@ -108,9 +108,9 @@ class TorchModel(Tunable):
         output = _as_matrix(output, len(rows))
         require_two_classes(max(output.shape[1], 2))
         for call in reversed(calls):
-            if call.output.numel() == output.numel():
-                if _is_output_of(_as_matrix(call.output, len(rows)), output):
-                    return call.name
+            fits = call.output.numel() == output.numel()
+            if fits and _is_output_of(_as_matrix(call.output, len(rows)), output):
+                return call.name
         return None
 
     def features(self, X: Rows) -> Rows:
@@ -137,8 +137,8 @@ class TorchModel(Tunable):
             layer.bias = nn.Parameter(torch.zeros_like(layer.weight[:, 0]))
         # Two logits share the change, so that their sum stays as it was.
         parts = torch.tensor([1.0] if layer.out_features == 1 else [-0.5, 0.5]).to(layer.weight)
-        layer.weight += parts[:, None] * torch.tensor(weight - old_weight).to(parts)
-        layer.bias += parts * (bias - old_bias)
+        layer.weight.add_(parts[:, None] * torch.tensor(weight - old_weight).to(parts))
+        layer.bias.add_(parts * (bias - old_bias))
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
         return _Logits(self.model, self._layers), self._source(X)

@@ -1,0 +1,151 @@
+"""Table IV and Figure 4 of the post-tuning paper: text anomalies in Reuters-21578.
+
+published  CVDD on GloVe, before and after post-tuning, for 3, 5 and 10 heads
+default    the default detector, on normal texts alone and with unlabeled texts too
+
+Finished runs are kept in --results, so the script can be stopped and started again.
+"""
+
+from collections.abc import Callable
+
+import data
+import numpy as np
+import pandas as pd
+import torch
+from report import resumable, show
+from sklearn.metrics import roc_auc_score
+
+from sklearn_unsuprisk import CVDDOutlierDetector
+from sklearn_unsuprisk._training.trainer import Trainer
+from sklearn_unsuprisk.metrics import unsupervised_risk
+from sklearn_unsuprisk.text._attention import cosine_distances
+from sklearn_unsuprisk.text._documents import Documents
+from sklearn_unsuprisk.text._encoders import TransformerEncoder
+from sklearn_unsuprisk.text._post_tuning import tune_as_published
+
+TOPICS = ["earn", "acq", "crude", "trade", "money-fx", "interest", "ship"]
+# AUROC in percent, before and after post-tuning, by number of heads.
+PAPER = {
+    3: ([93.9, 90.1, 89.7, 97.9, 81.9, 92.4, 96.8], [96.1, 92.2, 92.2, 98.2, 89.5, 94.2, 98.8]),
+    5: ([92.7, 88.6, 92.5, 98.1, 78.0, 92.1, 92.8], [95.1, 92.7, 96.2, 98.1, 91.3, 95.5, 98.7]),
+    10: ([88.2, 91.5, 96.4, 99.6, 83.1, 97.2, 96.1], [96.5, 94.2, 98.1, 99.4, 81.1, 98.4, 97.0]),
+}
+PAPER_GRID = [0.1, 0.2, 0.3, 0.4, 0.5]
+
+
+def split(topic: str) -> tuple[list[str], list[str]]:
+    """Return a topic's training texts, and the other topics' in random order."""
+    others = train[train.label != topic].sample(frac=1, random_state=options.seed)
+    return list(train.text[train.label == topic]), list(others.text)
+
+
+def published(topic: str, n_heads: int) -> dict[str, float]:
+    """Train CVDD once, then post-tune it for each p0; `fit` would retrain every time."""
+    normal, others = split(topic)
+    detector = CVDDOutlierDetector(
+        glove,
+        n_heads=n_heads,
+        strategy="published",
+        stop_words=stop_words,
+        max_tokens=None,
+        device=options.device,
+        random_state=options.seed,
+    ).fit(normal)
+    contexts = detector.net_.module_.contexts.detach()
+    clean, development, tested = (
+        detector._summarise([detector._encode(np.array(texts, dtype=object))])[0]
+        for texts in (normal, normal + others[: len(normal) // 2], list(test.text))
+    )
+
+    def distances(heads: torch.Tensor, contexts: torch.Tensor) -> np.ndarray:
+        return cosine_distances(heads, contexts).mean(1).cpu().numpy()
+
+    def auroc(contexts: torch.Tensor) -> float:
+        return 100 * roc_auc_score(test.label != topic, distances(tested, contexts))
+
+    trainer = Trainer(contexts.device, np.random.default_rng(options.seed))
+    sweep = PAPER_GRID + [0.7, 0.9] * (n_heads == 3)
+    tuned = {p0: tune_as_published(clean, contexts, p0, trainer) for p0 in sweep}
+    chosen = min(
+        PAPER_GRID, key=lambda p0: unsupervised_risk(distances(development, tuned[p0]), p0)
+    )
+    return {
+        "cvdd": auroc(contexts),
+        "post-tuned": auroc(tuned[chosen]),
+        "chosen p0": chosen,
+        "tuned on mixed": auroc(tune_as_published(development, contexts, 2 / 3, trainer)),
+    } | {f"p0={p0}": auroc(tuned[p0]) for p0 in sweep}
+
+
+def default(topic: str) -> dict[str, float]:
+    """Fit on the normal texts alone."""
+    detector = new_detector().fit(split(topic)[0])
+    margins, is_normal = detector.decision_function(test.text), (test.label == topic).to_numpy()
+    return {
+        "auroc": 100 * roc_auc_score(is_normal, margins),
+        "false alarms": np.mean(margins[is_normal] < 0),
+    }
+
+
+def with_unlabeled(topic: str) -> dict[str, float]:
+    """Know half of the normal texts, and leave the rest unlabeled among anomalies."""
+    normal, others = split(topic)
+    known, hidden = normal[::2], normal[1::2]
+    results = {}
+    for share in (0.0, 0.05, 0.3):
+        texts = known + hidden + others[: round(len(hidden) * share / (1 - share))]
+        detector = new_detector().fit(texts, known_inlier=np.arange(len(texts)) < len(known))
+        results[f"{share:.0%} anomalies"] = 100 * detector.score(test.text, test.label != topic)
+        results[f"{share:.0%} tuned"] = float(detector.post_tuned_)
+    results["known alone"] = 100 * new_detector().fit(known).score(test.text, test.label != topic)
+    return results
+
+
+def remember_encodings() -> None:
+    """Run the frozen encoder once per text across all fits, which saves hours."""
+    encode, cache = TransformerEncoder.forward, {}
+
+    def cached(encoder: TransformerEncoder, texts: np.ndarray) -> Documents:
+        if new := [text for text in dict.fromkeys(texts) if text not in cache]:
+            documents = encode(encoder, np.array(new, dtype=object))
+            vectors = documents.vectors.split(documents.lengths.tolist())
+            words = np.split(documents.words, documents.lengths.cumsum()[:-1])
+            cache.update(zip(new, zip(vectors, words, strict=True), strict=True))
+        return Documents.pack(*zip(*(cache[text] for text in texts), strict=True))
+
+    TransformerEncoder.forward = cached
+
+
+def new_detector() -> CVDDOutlierDetector:
+    return CVDDOutlierDetector(device=options.device, random_state=options.seed)
+
+
+def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
+    paths = {
+        topic: options.results / f"reuters-{name}-seed{options.seed}-{topic}.json"
+        for topic in TOPICS
+    }
+    return pd.DataFrame({t: resumable(path, run, t, *args) for t, path in paths.items()}).T
+
+
+parser = data.parser(__doc__)
+parser.add_argument("columns", choices=["published", "default"])
+options = parser.parse_args()
+reuters = data.texts(options.data, "reuters").query("label in @TOPICS")
+train, test = reuters[reuters.split == "train"], reuters[reuters.split == "test"]
+
+if options.columns == "published":
+    with np.load(options.data / "text" / "glove-reuters.npz") as table:
+        glove = dict(zip(table["words"].tolist(), table["vectors"], strict=True))
+    stop_words = (options.data / "text" / "nltk-stopwords-english.txt").read_text().split()
+    for n_heads, (before, after) in PAPER.items():
+        results = over_topics(f"published-{n_heads}", published, n_heads)
+        results["paper before"], results["paper after"] = before, after
+        results.loc["mean"] = results.mean()
+        show(f"{n_heads} heads", results)
+else:
+    remember_encodings()
+    for name, run in (("default", default), ("unlabeled", with_unlabeled)):
+        results = over_topics(name, run)
+        results.loc["mean"] = results.mean()
+        show(name, results)

@@ -1,0 +1,41 @@
+"""What held-out scores, higher for inliers, tell about unlabeled rows."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+# With fewer known inliers, no p-value could be as low as 0.05.
+MIN_CALIBRATION_ROWS = 20
+
+
+def bulk(scores: np.ndarray) -> np.ndarray:
+    """Return a mask of the scores that don't lie far below the rest."""
+    lower, median = np.quantile(scores, [0.25, 0.5])
+    # Outliers are low, so the lower quartile alone gives the width that matters.
+    return scores >= median - 6 * (median - lower) if median > lower else np.ones_like(scores, bool)
+
+
+def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """How far known inliers outrank unlabeled rows, in standard errors, per last axis.
+
+    Like their AUROC it grows with the unseen true AUROC. The square root stresses the
+    lowest ranks, where the outliers are, which makes it less noisy.
+    """
+    heights = np.sqrt(rankdata(scores, axis=-1))
+    gap = heights[..., is_known].mean(-1) - heights[..., ~is_known].mean(-1)
+    error = heights.std(-1) * np.sqrt(1 / is_known.sum() + 1 / (~is_known).sum())
+    return gap / np.maximum(error, 1e-9)
+
+
+def inlier_share(scores: np.ndarray, is_known: np.ndarray, caution: float = 1.0) -> float:
+    """Estimate the share of inliers among the unlabeled rows, from held-out scores.
+
+    Above a high score nearly all rows are inliers, so the unlabeled rows' mass there, over
+    the known rows', is that share. The cut with the lowest upper bound, at `caution`
+    standard errors, is used.
+    """
+    known, unlabeled = scores[is_known], np.sort(scores[~is_known])
+    cuts = np.quantile(known, np.linspace(0, 0.9, 46), method="lower")
+    known_mass = (known >= cuts[:, None]).mean(1)
+    shares = (1 - np.searchsorted(unlabeled, cuts) / len(unlabeled)) / known_mass
+    error = np.sqrt(1 / len(known) + 1 / len(unlabeled)) / known_mass
+    return float(np.clip(shares[np.argmin(shares + caution * error)], 1 / len(unlabeled), 1))

@@ -1,0 +1,76 @@
+"""Move CVDD's contexts to minimise the unsupervised risk of its anomaly score."""
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from sklearn_unsuprisk._training.rows import RowSource
+from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
+from sklearn_unsuprisk._validation import UNLABELED
+from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
+from sklearn_unsuprisk.risk._objective import RiskProblem
+from sklearn_unsuprisk.text._attention import cosine_distances
+
+
+class _CosineLayer(nn.Module):
+    def __init__(self, contexts: Tensor) -> None:
+        super().__init__()
+        self.contexts = nn.Parameter(contexts.detach().clone())
+
+    def forward(self, heads: Tensor) -> Tensor:
+        # The mean of `cosine_distances`, as one product.
+        directions = normalize(self.contexts, dim=1)
+        return (1 - heads.flatten(1) @ directions.flatten() / len(directions)) / 2
+
+
+def tune_as_published(heads: Tensor, contexts: Tensor, p0: float, trainer: Trainer) -> Tensor:
+    """Return the contexts after 1,000 full-batch steps on the raw scores' risk."""
+    problem = RiskProblem(
+        UnsupervisedRiskLoss(p0), np.arange(len(heads)), np.full(len(heads), UNLABELED)
+    )
+    layer, recipe = _CosineLayer(contexts), Recipe(adamw(1e-6), lr=1e-4, n_steps=1000)
+    problem.minimise(layer, RowSource(heads, layer), trainer, recipe, len(heads), lambda s: s)
+    return layer.contexts.detach()
+
+
+def tune_out_of_fold(
+    heads: Tensor, n_held_out: int, n_normal: int, contexts: Tensor, p0: float, trainer: Trainer
+) -> tuple[Tensor, Tensor]:
+    """Return tuned contexts, and distances that no unlabeled row has influenced itself.
+
+    The rows are the held-out normal ones, the other normal ones, then the unlabeled.
+    """
+    halves = np.array_split(np.arange(n_normal, len(heads)), 2)
+    tuned = []
+    for half in halves:
+        rows = np.r_[n_held_out:n_normal, half]
+        tuned.append(normalize(_tune_on_mixed(heads[rows], rows < n_normal, contexts, p0, trainer)))
+    both = normalize(tuned[0] + tuned[1])
+    distances = cosine_distances(heads, both).mean(1)
+    for half, other in zip(halves, reversed(tuned), strict=True):
+        own = cosine_distances(heads, other).mean(1)
+        # On the scale that the final contexts give the normal rows.
+        scale = distances[:n_normal].std() / own[:n_normal].std().clamp(min=1e-9)
+        distances[half] = (own[half] - own[:n_normal].mean()) * scale + distances[:n_normal].mean()
+    return both, distances
+
+
+def _tune_on_mixed(
+    heads: Tensor, is_known: np.ndarray, contexts: Tensor, p0: float, trainer: Trainer
+) -> Tensor:
+    """Return the contexts that split the unlabeled rows best, with the known ones low.
+
+    Raw distances all lie inside the hinge's margin, where the risk only shifts them all
+    up or down. So they are standardised, with zero at the `p0` quantile.
+    """
+    unlabeled = np.flatnonzero(~is_known)
+    problem = RiskProblem(UnsupervisedRiskLoss(p0), unlabeled, np.where(is_known, 0, UNLABELED))
+    layer, size = _CosineLayer(contexts), min(len(unlabeled), 2048)
+    spread = cosine_distances(heads, contexts).mean(1).std().clamp(min=1e-6).detach()
+
+    def standardised(scores: Tensor) -> Tensor:
+        return (scores - scores[:size].quantile(p0)) / spread
+
+    recipe = Recipe(adamw(0.0), lr=0.1 / heads.shape[2] ** 0.5, n_steps=60, decays=True)
+    problem.minimise(layer, RowSource(heads, layer), trainer, recipe, size, standardised)
+    return layer.contexts.detach()

@@ -1,0 +1,45 @@
+"""The words behind a context, and behind one document's score."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sklearn_unsuprisk.text._attention import CVDDNetwork
+from sklearn_unsuprisk.text._documents import Documents
+
+_KEPT_WORDS = 100
+_WORDS_PER_BATCH = 64
+
+
+@torch.no_grad()
+def context_words(
+    network: CVDDNetwork, documents: Documents, stop_words: Collection[str]
+) -> list[list[str]]:
+    """Rank words by the attention that they get in each context's nearest documents."""
+    documents = documents(np.arange(min(len(documents), 1000)))
+    distances = network(documents)
+    # Relative to the other heads, or every context would list the commonest words.
+    affinity = (-distances + distances.mean(0)) / distances.std(0, correction=0).clamp(min=1e-9)
+    weights = network.attention(documents) * (4 * affinity).softmax(1)[documents.owners]
+    totals = pd.DataFrame(weights.cpu().numpy()).groupby(documents.words).sum()
+    totals = totals.loc[
+        [
+            word
+            for word in totals.index
+            if word.isalpha() and len(word) > 1 and word not in stop_words
+        ]
+    ]
+    shares = totals / totals.sum()
+    distinctive = shares * shares.div(shares.sum(axis=1), axis=0)
+    return [list(distinctive[head].nlargest(_KEPT_WORDS).index) for head in distinctive]
+
+
+def without_each_word(document: Documents) -> Iterator[tuple[list[str], Documents]]:
+    """Yield some of the document's words, and the document without each of them."""
+    words = [word for word in dict.fromkeys(document.words) if word]
+    for start in range(0, len(words), _WORDS_PER_BATCH):
+        batch = words[start : start + _WORDS_PER_BATCH]
+        is_kept = document.words != np.array(batch, dtype=object)[:, None]
+        yield batch, document.of_tokens(is_kept.nonzero()[1], is_kept.sum(1))

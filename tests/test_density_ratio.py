@@ -1,0 +1,45 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_unsuprisk import DensityRatioEstimator, importance_weights
+
+SOURCE, OTHER = np.random.default_rng(0).normal(size=(2, 2000, 4))
+
+
+@pytest.mark.parametrize("loss", ["pu", "lsif", "ukl", "bkl"])
+def test_weights_match_the_analytic_ratio(loss):
+    target = OTHER[:1200] + np.array([0.7, 0, 0, 0])
+    weights, size = importance_weights(
+        SOURCE, target, loss=loss, return_effective_size=True, random_state=0
+    )
+    assert weights.mean() == pytest.approx(1)
+    assert np.abs(weights - np.exp(0.7 * SOURCE[:, 0] - 0.7**2 / 2)).mean() < 0.2
+    assert size == pytest.approx(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def test_equal_samples_get_equal_weights():
+    assert_allclose(importance_weights(SOURCE, OTHER, random_state=0), 1)
+
+
+def test_samples_that_do_not_overlap_warn():
+    with pytest.warns(UserWarning, match="barely overlap"):
+        importance_weights(SOURCE, OTHER + np.array([20, 0, 0, 0]), random_state=0)
+
+
+def test_samples_must_have_the_same_columns():
+    with pytest.raises(ValueError, match="same order"):
+        importance_weights(pd.DataFrame(SOURCE), pd.DataFrame(OTHER)[[3, 2, 1, 0]])
+    with pytest.raises(ValueError, match=r"shape \(4,\)"):
+        importance_weights(SOURCE, OTHER[:, :3])
+
+
+def test_the_numerator_is_named():
+    X, sample = np.r_[SOURCE, OTHER + 0.5], np.repeat(["old", "new"], 2000)
+    ratio = DensityRatioEstimator(numerator="new", random_state=0).fit(X, sample)
+    # The mean log ratio under the numerator is the Kullback-Leibler divergence.
+    assert ratio.score(X[2000:]) == pytest.approx(4 * 0.5**2 / 2, abs=0.1)
+    assert ratio.score(X, sample) > 0.08 > 0 > ratio.score(X, sample[::-1])
+    with pytest.raises(ValueError, match="numerator=1; it marks 0"):
+        DensityRatioEstimator().fit(X, sample)

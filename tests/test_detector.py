@@ -1,0 +1,175 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import kstest, norm
+from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score
+from support import auroc, blobs, every_third_inlier, small_net
+
+from sklearn_unsuprisk import D3REOutlierDetector
+
+X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers
+KNOWN = every_third_inlier(y)
+FRESH = blobs(2000, p0=0.0, seed=1)[0]
+
+
+def fit(rows=X, known=KNOWN, **params):
+    return D3REOutlierDetector(random_state=0, **params).fit(rows, known_inlier=known)
+
+
+def flagged(detector, rows):
+    return np.mean(detector.predict(rows) == -1)
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return fit()
+
+
+def test_p_values_are_uniform_on_inliers(detector):
+    assert kstest(detector.p_values(FRESH), "uniform").statistic < 0.06
+    assert kstest(detector.p_values_[(y == 1) & ~KNOWN], "uniform").statistic < 0.06
+    assert np.median(detector.p_values_[y == 0]) < 0.005
+    assert_array_equal(detector.p_values(X) <= 0.05, detector.predict(X) == -1)
+
+
+def test_p_values_of_rows_beyond_the_training_sample():
+    p_values = fit(max_samples=500).p_values_
+    assert kstest(p_values[y == 1], "uniform").statistic < 0.07
+    assert np.median(p_values[y == 0]) < 0.005
+
+
+def test_the_outlier_share_and_the_bound_come_from_the_data(detector):
+    share = np.mean(y[~KNOWN] == 0)
+    assert detector.outlier_share_ == pytest.approx(share, abs=0.06)
+    assert 1 / (1 - share) < detector.upper_bound_ < 2 / (1 - share)
+
+
+def test_the_ratio_finds_outliers_that_distance_cannot():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(len(y), 12))
+    rows[y == 0, :3] = 0.3 + 0.1 * rng.normal(size=(np.sum(y == 0), 3))
+    detector = fit(rows)
+    assert detector.blend_["ratio"] > 0.7
+    assert roc_auc_score(y, detector.p_values_) > 0.95 > 0.5 > auroc(fit(rows, None), rows, y)
+
+
+@pytest.mark.parametrize("loss", ["pu", "lsif", "ukl", "bkl"])
+def test_the_pure_ratio_is_the_true_one(loss):
+    rows, labels = blobs(6000, p0=0.4, n_features=1, distance=3)
+    known = every_third_inlier(labels)
+    detector = fit(rows, known, blend=False, loss=loss, module=lambda: small_net(1), lr=0.01)
+    share, grid = labels[~known].mean(), np.linspace(-1, 4, 11)
+    truth = norm.pdf(grid, 3) / (share * norm.pdf(grid, 3) + (1 - share) * norm.pdf(grid))
+    assert_allclose(np.exp(detector.score_samples(grid[:, None])), truth, atol=0.3)
+
+
+@pytest.mark.parametrize("known", [KNOWN, None], ids=["known", "plain"])
+def test_far_rows_are_flagged(known):
+    directions = np.r_[np.eye(5), -np.eye(5), np.ones((1, 5))]
+    assert flagged(fit(known=known), np.r_[50 * directions, 1e30 * directions]) == 1
+
+
+@pytest.mark.parametrize("known_share", [0.0, 0.3, 1.0])
+def test_clean_training_rows(known_share):
+    rows = blobs(2000, p0=0.0)[0]
+    detector = fit(rows, np.arange(2000) < 2000 * known_share)
+    assert 0.03 < flagged(detector, FRESH) < 0.07
+    assert flagged(detector, X[y == 0]) > 0.9
+    assert detector.outlier_share_ < 0.06
+
+
+@pytest.mark.parametrize("n_known", [1, 4, 10])
+def test_a_few_known_inliers_are_no_worse_than_none(n_known):
+    known = (y == 1) & (np.cumsum(y) <= n_known)
+    assert auroc(fit(known=known), X, y) > auroc(fit(known=None), X, y) - 0.005
+
+
+def test_the_threshold_changes_without_retraining(detector):
+    changed = pickle.loads(pickle.dumps(detector))
+    assert flagged(changed.set_params(false_alarm_rate=0.2), FRESH) == pytest.approx(0.2, abs=0.04)
+    changed.offset_ = -np.inf
+    assert flagged(changed, X) == 0
+    assert flagged(changed.set_params(contamination=0.3), X) == pytest.approx(0.3, abs=0.001)
+    with pytest.raises(ValueError, match="false_alarm_rate"):
+        changed.set_params(false_alarm_rate=5).predict(X)
+
+
+def test_score_reads_both_label_conventions(detector):
+    expected = auroc(detector, X, y)
+    for labels in (y == 0, 1 - y, 2 * y - 1):
+        assert detector.score(X, labels) == expected
+    assert detector.score(X, np.where(KNOWN, np.nan, 1 - y)) == auroc(
+        detector, X[~KNOWN], y[~KNOWN]
+    )
+    assert detector.score(FRESH) == pytest.approx(0.5, abs=0.04)
+    assert detector.score(X[y == 0]) > 0.99
+
+
+def test_y_is_never_trained_on(detector):
+    with_y = D3REOutlierDetector(random_state=0)
+    assert_array_equal(with_y.fit_predict(X, y, known_inlier=KNOWN), detector.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (KNOWN[:-1], "each of the 3000 rows"),
+        (np.flatnonzero(KNOWN), "not row numbers"),
+        (KNOWN.astype(int), "boolean mask"),
+        (pd.array([None, *KNOWN[1:]], dtype="boolean"), "no missing values"),
+    ],
+)
+def test_bad_masks(mask, message):
+    with pytest.raises(ValueError, match=message):
+        fit(known=mask)
+
+
+def test_a_ratio_needs_both_samples():
+    with pytest.raises(ValueError, match="at least 4 known inliers"):
+        fit(known=None, blend=False)
+    with pytest.warns(UserWarning, match="`module` is unused"):
+        fit(known=None, module=small_net)
+
+
+@pytest.mark.parametrize("n_features", [6, 100])
+def test_explain_finds_a_planted_cause(n_features):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, n_features))).add_prefix("c")
+    detector = fit(frame * 100, np.arange(600) < 300)
+    odd = frame.iloc[400:410].assign(c3=9.0) * 100
+    contributions = detector.explain(odd)
+    assert contributions.index.equals(odd.index) and contributions.columns.equals(odd.columns)
+    assert set(contributions.idxmin(axis=1)) == {"c3"}
+    baselines = detector.score_samples(odd) - contributions.sum(axis=1).to_numpy()
+    assert (baselines > detector.offset_).all()
+
+
+def test_only_the_p_values_grow_with_the_rows():
+    def size(n_rows):
+        rows, labels = blobs(n_rows)
+        return len(pickle.dumps(fit(rows, every_third_inlier(labels), max_samples=500)))
+
+    assert size(60_000) - size(30_000) < 2.1 * 30_000
+
+
+@pytest.mark.parametrize("layout", [(-1, 8, 8), (-1, 8, 8, 1)])
+def test_images_get_a_convolutional_network(layout):
+    pixels, digit = load_digits(return_X_y=True)
+    images = pixels.astype(np.uint8).reshape(layout)
+    known = (digit == 3) & (np.arange(len(digit)) % 2 == 0)
+    detector = fit(images, known, max_epochs=4, n_folds=2, blend=False)
+    assert "Conv2d" in repr(detector.net_.module_)
+    assert auroc(detector, images[~known], digit[~known] == 3) > 0.95
+    assert detector.upper_bound_ > 10  # 95% of the unlabeled images are outliers
+
+
+def test_a_stream_with_the_known_rows_first_ends_close_to_fit(detector):
+    stream = D3REOutlierDetector(random_state=0)
+    for rows in np.split(np.argsort(~KNOWN, kind="stable"), [400, 1200, 2000, 2990]):
+        stream.partial_fit(X[rows], known_inlier=KNOWN[rows])
+        assert len(stream.p_values_) == len(rows)
+    assert np.mean(stream.predict(X) == detector.predict(X)) > 0.98
+    assert stream.outlier_share_ == pytest.approx(detector.outlier_share_, abs=0.03)

@@ -1,0 +1,187 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from support import WORDS, auroc, documents, word_table
+
+from sklearn_unsuprisk import CVDDOutlierDetector
+from sklearn_unsuprisk.text._encoders import TransformerEncoder
+from sklearn_unsuprisk.text._spread import Spread
+
+NORMAL = documents("oil", 300)
+TEST, IS_NORMAL = documents("oil", 300, seed=1) + documents("sport", 50), np.arange(350) < 300
+
+
+def fit(texts=NORMAL, known=None, encoder=None, **params):
+    detector = CVDDOutlierDetector(encoder or word_table(), random_state=0, **params)
+    return detector.fit(texts, known_inlier=known)
+
+
+@pytest.fixture(scope="module", params=["table", "transformer"])
+def detector(request, tiny_bert):
+    return fit(encoder=tiny_bert if request.param == "transformer" else None)
+
+
+def test_another_topic_is_flagged_at_about_the_stated_rate(detector):
+    flagged = detector.predict(TEST) == -1
+    assert auroc(detector, TEST, IS_NORMAL) > 0.98
+    assert flagged[~IS_NORMAL].mean() > 0.9 and flagged[IS_NORMAL].mean() < 0.15
+    assert not detector.post_tuned_
+
+
+def test_awkward_texts_get_finite_scores_alone_or_together(detector):
+    texts = ["", "zzzz qqqq", "oil " * 100_000, "石油の価格", NORMAL[0]]
+    scores = detector.score_samples(texts)
+    assert np.isfinite(scores).all()
+    assert_allclose([detector.score_samples([text])[0] for text in texts], scores, atol=1e-3)
+
+
+def test_containers_and_pickling_give_the_same_scores(detector):
+    loaded = pickle.loads(pickle.dumps(detector))
+    for texts in (
+        np.array(TEST),
+        pd.Series(TEST, index=range(350, 0, -1)),
+        pd.DataFrame({"t": TEST}),
+    ):
+        assert_array_equal(loaded.decision_function(texts), detector.decision_function(TEST))
+
+
+def test_words_explain_contexts_and_documents(detector):
+    top = detector.top_words(3)
+    assert top.shape == (3, 3) and set(top.to_numpy().ravel()) <= {*WORDS["oil"], *WORDS["filler"]}
+    contributions = detector.explain("Oil tanker, crude REFEREE barrel, oil pipeline")
+    assert set(contributions.index) - {","} == {
+        "oil",
+        "tanker",
+        "crude",
+        "referee",
+        "barrel",
+        "pipeline",
+    }
+    if isinstance(detector.encoder, dict):  # the untrained transformer knows no topics
+        assert contributions.index[0] == "referee"
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ("one text", "list of strings"),
+        ([], "at least one"),
+        (["a", None, "b"], "row 1 holds None"),
+        (["a"], "n_heads=3"),
+    ],
+)
+def test_bad_texts_raise_and_leave_the_model_as_it_was(detector, texts, message):
+    before = detector.score_samples(TEST[:5])
+    with pytest.raises(ValueError, match=message):
+        detector.fit(texts)
+    assert_array_equal(detector.score_samples(TEST[:5]), before)
+
+
+def test_the_encoder_runs_once_per_document(tiny_bert, monkeypatch):
+    encode, counts = TransformerEncoder.forward, []
+    monkeypatch.setattr(
+        TransformerEncoder,
+        "forward",
+        lambda self, texts: counts.append(len(texts)) or encode(self, texts),
+    )
+    fit(NORMAL + TEST, np.arange(650) < 300, tiny_bert, max_samples=200)
+    assert sum(counts) == 650
+
+
+def test_post_tuning_needs_and_uses_unlabeled_outliers():
+    def too_much_drilling(n, seed):  # within the normal texts' variety, but at its edge
+        return [text + " drilling" * 5 for text in documents("oil", n, seed)]
+
+    unlabeled = documents("oil", 150, seed=2) + too_much_drilling(150, 3)
+    test, known = TEST[:300] + too_much_drilling(50, 4), np.arange(600) < 300
+    mixed = fit(NORMAL + unlabeled, known)
+    assert mixed.post_tuned_
+    assert auroc(mixed, test, IS_NORMAL) > auroc(fit(), test, IS_NORMAL) + 0.05
+    assert not fit(NORMAL + TEST[:300], known).post_tuned_
+
+
+def test_published_strategy_scores_by_the_mean_cosine_distance():
+    detector = fit(strategy="published", max_epochs=5)
+    network, table = detector.net_.module_, word_table()
+    H = torch.tensor(np.array([table[word] for word in TEST[0].split()]), dtype=torch.float32)
+    A = (torch.tanh(H @ network.scorer[0].weight.T) @ network.scorer[2].weight.T).softmax(0)
+    distance = (1 - torch.cosine_similarity(A.T @ H, network.contexts)).mean() / 2
+    assert detector.score_samples(TEST[:1])[0] == pytest.approx(-distance.item(), abs=1e-6)
+    losses = detector.history_[:, "train_loss"]
+    assert losses[-1] < 0.5 * losses[0]
+
+    tuned = fit(strategy="published", max_epochs=5, p0=0.3).net_.module_
+    assert torch.equal(tuned.scorer[0].weight, network.scorer[0].weight)
+    assert not torch.allclose(tuned.contexts, network.contexts, atol=0.01)
+
+
+def test_left_out_distances_are_those_of_a_refit():
+    rows = torch.tensor(np.random.default_rng(0).normal(size=(200, 30)))
+    assert Spread.fit(rows)[1][0].item() == pytest.approx(
+        Spread.fit(rows[1:])[0](rows[:1]).item(), abs=0.01
+    )
+
+
+def test_a_glove_file_equals_its_mapping(tmp_path):
+    lines = [" ".join([word, *map(str, vector)]) for word, vector in word_table().items()]
+    (tmp_path / "vectors.txt").write_text("\n".join(['" ' + " ".join("0" * 12), *lines]))
+    assert_allclose(
+        fit(encoder=tmp_path / "vectors.txt").score_samples(TEST),
+        fit().score_samples(TEST),
+        atol=1e-3,
+    )
+
+
+def test_texts_with_no_known_word_warn():
+    with pytest.warns(ConvergenceWarning, match="knows its words"):
+        fit(["zzz", "qqq", "xxx yyy"])
+
+
+def test_a_routed_search():
+    texts, known = NORMAL[:120] + TEST[-80:], np.arange(200) < 80
+    search = GridSearchCV(
+        CVDDOutlierDetector(word_table(), max_epochs=2), {"n_heads": [1, 2]}, cv=2
+    )
+    with config_context(enable_metadata_routing=True):
+        assert search.fit(texts, known_inlier=known).score(TEST, ~IS_NORMAL) > 0.98
+
+
+def test_the_core_needs_no_extras():
+    code = """
+import sys
+sys.modules.update(transformers=None, matplotlib=None)
+from sklearn_unsuprisk import CVDDOutlierDetector, plot
+display = plot.OutlierScoreDisplay([], [], 0)
+for call in (lambda: CVDDOutlierDetector().fit(list("abc")), display.plot):
+    try:
+        call()
+    except ImportError as error:
+        print(error)
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert 'pip install ".[text]"' in printed
+    assert 'pip install ".[plot]"' in printed
+
+
+@pytest.mark.download
+def test_the_default_encoder():
+    places, moves = (
+        ["London", "Texas", "Kuwait", "Norway", "Lagos"],
+        ["rose", "fell", "held steady"],
+    )
+    goods = ["Crude oil prices", "Refinery output", "Petroleum exports", "Fuel stocks"]
+    normal = [f"{good} {move} in {place}." for good in goods for move in moves for place in places]
+    detector = CVDDOutlierDetector(random_state=0).fit(normal)
+    usual, odd = detector.decision_function(
+        ["Oil prices fell in Texas.", "The striker scored twice."]
+    )
+    assert usual > odd and odd < 0

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback
+from support import blobs, few_labels, small_net
+
+from sklearn_unsuprisk import UnsupervisedRiskClassifier
+from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
+
+
+@pytest.mark.parametrize("loss", ["hinge", "exponential", "logistic"])
+def test_breast_cancer_without_labels(loss):
+    X, y = load_breast_cancer(return_X_y=True)
+    model = UnsupervisedRiskClassifier(0.37, loss=loss, random_state=0).fit(X)
+    assert model.score(X, y) > (0.94 if loss == "hinge" else 0.91)
+
+
+@pytest.mark.parametrize("p0", [0.1, 0.8])
+def test_class_zero_has_share_p0_and_the_probabilities_are_the_true_ones(p0):
+    X, y = blobs(3000, p0, distance=4)
+    truth = expit(4 * (X.sum(1) / np.sqrt(5) - 2) - logit(p0))
+    model = UnsupervisedRiskClassifier(p0, random_state=0).fit(X)
+    assert model.score(X, y) > 0.97
+    assert np.abs(model.predict_proba(X)[:, 1] - truth).mean() < 0.015
+
+
+def test_classes_that_differ_only_in_spread():
+    X, y = blobs(1000, 0.7, n_features=10, distance=0)
+    X[y == 1] *= 4
+    assert UnsupervisedRiskClassifier(0.7, random_state=0).fit(X).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("flip", [0, 1])
+def test_one_label_of_each_class_orients_equal_groups(flip):
+    X, y = blobs(p0=0.5)
+    model = UnsupervisedRiskClassifier(0.5, unlabeled_label=-1, random_state=0)
+    assert model.fit(X, few_labels(y ^ flip, per_class=1)).score(X, y ^ flip) > 0.97
+
+
+def test_published_strategy_is_algorithm_1():
+    X, _ = blobs()
+    model = UnsupervisedRiskClassifier(
+        0.3,
+        module=small_net(),
+        strategy="published",
+        optimizer=torch.optim.SGD,
+        lr=0.1,
+        max_epochs=20,
+        batch_size=-1,
+    ).fit(X)
+    module, rows = small_net(), torch.tensor(X, dtype=torch.float32)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    for _ in range(20):
+        optimizer.zero_grad()
+        UnsupervisedRiskLoss(0.3)(module(rows)).backward()
+        optimizer.step()
+    assert_allclose(model.score_samples(X), module(rows).detach()[:, 0], atol=1e-4)
+    assert model.threshold_ == 0
+
+
+def test_every_step_holds_rows_of_a_rare_class():
+    sizes = []
+
+    class Watcher(Callback):
+        def on_batch_begin(self, net, batch, **_):
+            sizes.append(len(batch[0]))
+
+    X, y = blobs(2000, 0.01, distance=12)
+    model = UnsupervisedRiskClassifier(0.01, batch_size=16, callbacks=[Watcher()], random_state=0)
+    assert model.fit(X).score(X, y) == 1
+    assert min(sizes) == 800
+    assert model.fit(X[:100]).p0_ == 0.01
+    with pytest.raises(ValueError, match="no row of the rarer class"):
+        model.fit(X[:20])
+
+
+@pytest.mark.parametrize("p0", [0.1, 0.3, 0.5])
+def test_a_search_without_labels_finds_p0(p0):
+    search = GridSearchCV(UnsupervisedRiskClassifier(random_state=0), {"p0": [0.1, 0.3, 0.5]}, cv=2)
+    assert search.fit(blobs(800, p0)[0]).best_params_ == {"p0": p0}
+
+
+@pytest.mark.parametrize("module", [None, small_net], ids=["built-in", "module"])
+def test_a_stream_ends_close_to_fit(module):
+    X, _ = blobs(6000, distance=4)
+    whole = UnsupervisedRiskClassifier(0.3, module=module, random_state=0).fit(X)
+    stream = UnsupervisedRiskClassifier(0.3, module=module, random_state=0)
+    for chunk in np.split(X, [20, 21, 500, 3000, 3500, 5000]):
+        stream.partial_fit(chunk)
+    assert np.mean(stream.predict(X) == whole.predict(X)) > 0.985
+    assert stream.n_samples_seen_ == 6000
+
+
+def test_a_stream_sorted_by_class():
+    X, y = blobs(1500)
+    stream = UnsupervisedRiskClassifier(0.3, random_state=0)
+    for chunk in np.split(X[np.argsort(y)], 5):
+        stream.partial_fit(chunk)
+    assert stream.score(X, y) > 0.98
+
+
+def test_equal_groups_keep_their_names_along_a_stream():
+    X, _ = blobs(1200, p0=0.5, n_features=2)
+    X[:, 1] *= -1  # so that no sign convention can orient the main axis
+    stream = UnsupervisedRiskClassifier(random_state=0)
+    predictions = [stream.partial_fit(chunk).predict(X) for chunk in np.split(X, 8)]
+    assert min(np.mean(predictions[0] == later) for later in predictions) > 0.95
+
+
+def test_partial_fit_after_fit_follows_a_drift():
+    X, y = blobs(1000)
+    model = UnsupervisedRiskClassifier(0.3, random_state=0).fit(X)
+    X, y = blobs(8192, seed=1)
+    before = model.score(X + 1, y)
+    for chunk in np.split(X + 1, 8):
+        model.partial_fit(chunk)
+    assert before < 0.9 and model.score(X + 1, y) > 0.98
