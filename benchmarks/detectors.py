@@ -64,6 +64,13 @@ def known_inliers() -> Records:
                 "seconds": seconds,
             }
             start = perf_counter()
+        is_clean = ~is_outlier[train]
+        clean = ours().fit(X[train[is_clean]], known_inlier=is_known[is_clean])
+        yield {
+            "task": name,
+            "method": "ours, no outliers in training",
+            "auroc": clean.score(X[test], is_outlier[test]),
+        }
         far = X.mean(0) + 50 * X.std(0) * rng.choice([-1, 1], (200, X.shape[1]))
         flagged = {"fresh inliers": X[fresh], "training inliers": X[hidden], "far rows": far}
         yield (

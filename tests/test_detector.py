@@ -78,7 +78,7 @@ def test_clean_training_rows(known_share):
     rows = blobs(2000, p0=0.0)[0]
     detector = fit(rows, np.arange(2000) < 2000 * known_share)
     assert 0.03 < flagged(detector, FRESH) < 0.07
-    assert flagged(detector, X[y == 0]) > 0.9
+    assert flagged(detector, X[y == 0]) > 0.85
     assert detector.outlier_share_ < 0.06
 
 

@@ -11,7 +11,6 @@ from sklearn_unsuprisk._plain_module import PlainModule
 TERMS = ("core", "near", "broad", "ratio")
 _RATIO_SHARES = (0.0, 0.2, 0.4, 0.6, 1.0)
 _SHARPNESS = 1.5
-_CHANCE = 3.0
 # With this many known inliers, they count for as much as the core.
 _KNOWN_WORTH_THE_CORE = 20
 _FAR_PENALTY = 5.0
@@ -39,12 +38,15 @@ class Blend(PlainModule):
         enough = is_known.sum() >= MIN_CALIBRATION_ROWS
         inliers = terms[is_known if enough else bulk(terms[:, 0])]
         center, spread = inliers.mean(0), np.maximum(inliers.std(0), 0.05 * terms.std(0) + 1e-6)
-        shares = _shares((terms - center) / spread, is_known)
+        shares, evidence = _shares((terms - center) / spread, is_known)
         self = cls(terms.shape[1])
         self.weight.copy_(torch.tensor(shares / spread))
         self.bias.fill_(-center @ (shares / spread))
         self.ceiling.copy_(torch.tensor(terms.max(0)))
-        self.edge.fill_(np.quantile(inliers[:, self.guard], 0.01) - 0.2)
+        # With no sign of outliers the ratio is noise, and only distance can find new ones.
+        # So the weaker the evidence, the nearer the penalty starts.
+        tail, margin = (np.interp(evidence, [2, 8], ends) for ends in ([0.05, 0.01], [0.0, 0.2]))
+        self.edge.fill_(np.quantile(inliers[:, self.guard], tail) - margin)
         return self, shares
 
     def forward(self, terms: Tensor) -> Tensor:
@@ -55,10 +57,11 @@ class Blend(PlainModule):
         return blended - _FAR_PENALTY * (self.edge - terms[:, self.guard]).relu()
 
 
-def _shares(standardised: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+def _shares(standardised: np.ndarray, is_known: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return each term's share, and the best separation, in standard errors."""
     n_terms = standardised.shape[1]
     if n_terms == 1:
-        return np.ones(1)
+        return np.ones(1), 0.0
     core, near, broad, *ratio = np.eye(n_terms)
     mixes = np.array([near, broad])
     if ratio:
@@ -66,9 +69,6 @@ def _shares(standardised: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     evidence = (
         np.zeros(len(mixes)) if is_known.all() else separation(mixes @ standardised.T, is_known)
     )
-    # Where the unlabeled rows show no outliers, the ratio is noise, and only distance can
-    # find new ones. So distance wins unless something beats chance.
-    mixes, evidence = np.vstack([mixes, (near + broad) / 2]), np.append(evidence, _CHANCE)
     # A few known inliers cover little of the data, and are weak evidence.
     trust = 1 / (1 + (_KNOWN_WORTH_THE_CORE / is_known.sum()) ** 2)
-    return trust * softmax(_SHARPNESS * evidence) @ mixes + (1 - trust) * core
+    return trust * softmax(_SHARPNESS * evidence) @ mixes + (1 - trust) * core, evidence.max()

@@ -9,7 +9,10 @@ from torch import Tensor
 from sklearn_unsuprisk._plain_module import PlainModule
 
 MIN_KNOWN_ROWS = 4
-_MAX_KNOWN_ANCHORS = 2048
+# Anchors times columns is the cost of scoring a row.
+_ANCHOR_VALUES, _ANCHOR_RANGE = 2**15, (1024, 2048)
+# With this many known inliers the core has almost no weight, so a token one will do.
+_MANY_KNOWN = 200
 _N_GROUPS = 32
 _CORE_GROUP_SIZE = 16
 _CORE_SHARE = 0.7
@@ -43,7 +46,9 @@ class Closeness(PlainModule):
         cls, scaled: Tensor, is_known: np.ndarray, rng: np.random.Generator
     ) -> tuple["Closeness", np.ndarray]:
         """Return the module and the rows' closeness, each row left out of the anchors."""
-        known = np.flatnonzero(is_known)[:_MAX_KNOWN_ANCHORS]
+        known = np.flatnonzero(is_known)[
+            : np.clip(_ANCHOR_VALUES // scaled.shape[1], *_ANCHOR_RANGE)
+        ]
         known_groups = np.empty((0, 0), dtype=int)
         if len(known) >= MIN_KNOWN_ROWS:
             n_groups = 2 * min(_N_GROUPS // 2, len(known) // 4)
@@ -57,13 +62,15 @@ class Closeness(PlainModule):
         )
         core = rows[np.argsort(rough[:, 0])[: max(round(_CORE_SHARE * len(rows)), 2)]]
 
+        core_groups = _groups(core, _CORE_GROUP_SIZE, rng)[
+            : 2 if len(known) >= _MANY_KNOWN else None
+        ]
+
         if len(known_groups):
             # Columns on which inliers agree count for more.
             trust = len(known) / (len(known) + 20)
             weight = (trust * scaled[known].var(0) + (1 - trust) + 0.01).rsqrt()
-        self, distances = cls._measure(
-            scaled, weight, _groups(core, _CORE_GROUP_SIZE, rng), known_groups
-        )
+        self, distances = cls._measure(scaled, weight, core_groups, known_groups)
         # Without a floor, exact duplicates would be infinitely close.
         floor = 0.05 * np.quantile(distances, 0.75, axis=0).clip(min=0.02)
         self.floor.copy_(torch.tensor(floor))

@@ -5,6 +5,7 @@ outputs of shape (n_folds, rows per fold). `score_by_all` gives every network al
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from sklearn_unsuprisk._plain_module import PlainModule
 from sklearn_unsuprisk._training.rows import one_score
 
-_HIDDEN = 64
+_HIDDEN = (64, 32)
 _BIN_BUDGET = 400
 
 
@@ -33,7 +34,7 @@ class FoldMLPs(PlainModule):
         self.n_folds = n_folds
         for name in ("bin_start", "bin_slope", "bin_mean"):
             self.register_buffer(name, torch.zeros(n_bins, n_features))
-        shapes = [(n_features * (1 + n_bins), _HIDDEN), (_HIDDEN, _HIDDEN), (_HIDDEN, 1)]
+        shapes = list(pairwise([n_features * (1 + n_bins), *_HIDDEN, 1]))
         self.weights = nn.ParameterList(
             torch.empty(n_folds, n_in, n_out).uniform_(-1, 1) / math.sqrt(n_in)
             for n_in, n_out in shapes
@@ -63,7 +64,7 @@ class FoldMLPs(PlainModule):
     def _layers(self, encoded: Tensor) -> Tensor:
         hidden = torch.baddbmm(self.biases[0], encoded, self.weights[0]).relu_()
         hidden = torch.baddbmm(self.biases[1], hidden, self.weights[1]).relu_()
-        return (hidden * self.weights[2].mT).sum(2) + self.biases[2][..., 0]
+        return torch.baddbmm(self.biases[2], hidden, self.weights[2])[..., 0]
 
     def forward(self, rows: Tensor) -> Tensor:
         """Score each part of the rows by its own network."""

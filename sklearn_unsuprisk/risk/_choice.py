@@ -97,5 +97,5 @@ def warn_if_contradicted(p0: float, scores: np.ndarray, labels: np.ndarray) -> N
         warnings.warn(
             f"p0={p0:.2f} is the share of classes_[0], but {evidence}. Check that p0 isn't "
             "the other class's share.",
-            stacklevel=5,
+            stacklevel=4,
         )

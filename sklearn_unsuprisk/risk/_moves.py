@@ -1,20 +1,20 @@
 """The ways of moving a last layer, and the label-free evidence for each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.special import expit, logit
-from torch import nn
 
 from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
-from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import apply_module, one_score
-from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw, fitted_net
+from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import UNLABELED, Rows
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
+from sklearn_unsuprisk.networks import MLP
 from sklearn_unsuprisk.risk._base import predicted_share
 from sklearn_unsuprisk.risk._linear import minimise_linear
 from sklearn_unsuprisk.risk._mixture import fit_two_gaussians, matching_offset, splitting_offset
@@ -38,14 +38,21 @@ _MAX_REGRET = 0.01
 
 
 class Layer(NamedTuple):
-    """A last layer, and the net that trained it, if one did."""
+    """A last layer, and the history of its training, if it had any."""
 
     weight: np.ndarray
     bias: float
-    net: Net | None = None
+    history: Sequence[Any] = ()
 
     def __call__(self, features: Rows) -> np.ndarray:
         return features @ self.weight + self.bias
+
+    def as_module(self, device: torch.device) -> MLP:
+        """Return the same layer in torch."""
+        module = MLP(len(self.weight), hidden=())
+        weights = {"0.weight": torch.tensor(self.weight)[None], "0.bias": torch.tensor([self.bias])}
+        module.layers.load_state_dict(weights)
+        return module.to(device)
 
 
 @dataclass
@@ -122,7 +129,7 @@ class Moves:
             offset = splitting_offset(slope * scores, predicted_share(self.scores))
         else:
             offset = matching_offset(slope * scores, share)
-        return Layer(slope * layer.weight, slope * layer.bias + offset, layer.net)
+        return Layer(slope * layer.weight, slope * layer.bias + offset, layer.history)
 
     def problem(self, n_rows: int, pull: float) -> tuple[np.ndarray, RiskProblem]:
         """Return the rows to train on, and the objective, on standardised scores."""
@@ -173,15 +180,14 @@ class Moves:
 
         step, _ = projection.to_columns(solution.weight[0, :-1] / unit)
         weight = step.cpu().numpy() + solution.weight[0, -1].item() * self.base.weight / spread
-        return Layer(weight, 0.0, solution.net)
+        return Layer(weight, 0.0, solution.net.history)
 
     def published(self) -> Layer:
         """Return the layer after Algorithm 1, with nothing holding it in place."""
-        layer = nn.Linear(len(self.base.weight), 1, device=self.trainer.device)
-        with torch.no_grad():
-            layer.weight[0], layer.bias[0] = torch.tensor(self.base.weight), self.base.bias
-        net = minimise_risk(layer, self.features, self.plain_problem(), self.trainer, 1e-3, 200)
-        return Layer(layer.weight[0].detach().double().cpu().numpy(), layer.bias.item(), net)
+        module = self.base.as_module(self.trainer.device)
+        net = minimise_risk(module, self.features, self.plain_problem(), self.trainer, 1e-3, 200)
+        weight, bias = (p.detach().double().cpu().numpy() for p in module.parameters())
+        return Layer(weight[0], bias.item(), net.history)
 
     def plain_problem(self) -> RiskProblem:
         """Return the risk alone, with no labels and no pull."""
@@ -202,8 +208,7 @@ class Moves:
         net = problem.minimise(
             network, source, self.trainer, recipe, 64 if is_large else 512, one_score
         )
-        net = fitted_net(network.get_submodule("module"), self.trainer.device, net.history)
-        return Layer(*model.layer(), net), model.features(X)
+        return Layer(*model.layer(), net.history), model.features(X)
 
     def risk_looks_helpful(self) -> bool:
         """Judge the risk step without labels.

@@ -22,7 +22,7 @@ from sklearn_unsuprisk._sklearn import (
     take_rows,
 )
 from sklearn_unsuprisk._training.estimator import all_or_nothing
-from sklearn_unsuprisk._training.trainer import Trainer
+from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
 from sklearn_unsuprisk._validation import (
     UNLABELED,
     Rows,
@@ -144,7 +144,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         The share of ``classes_[0]`` that was used.
 
     net_ : skorch.NeuralNet or None
-        The net of the risk step, or else of the base's training; None without either.
+        After a risk step, its history and the new last layer. Otherwise the net that
+        trained the base from None or a module class, or None.
 
     n_features_in_ : int
         Number of columns seen in `fit`, if `X` had columns.
@@ -263,11 +264,14 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 warn_if_contradicted(self.p0, moves.scores, moves.labels)
             self.action_, share = self._decide(model, sample, moves)
             layer, features = self._move(model, sample, moves, share)
+            if layer.history:
+                self.net_ = fitted_net(
+                    layer.as_module(trainer.device), trainer.device, layer.history
+                )
         if self.action_ != "keep":
             model.set_layer(layer.weight, layer.bias)
         self._score_layer = None if model.has_layer else [layer.weight, layer.bias]
         self.p0_, self._base_layer = float(moves.share), [moves.base.weight, moves.base.bias]
-        self.net_ = self.net_ if layer.net is None else layer.net
         is_changed = (layer(features)[:n_population] > 0) != (moves.scores > 0)
         self.changed_share_ = float(is_changed.mean())
         return self

@@ -12,7 +12,7 @@ from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
 
-_SCORING_ROWS = 16_384
+_SCORING_ROWS = 8192
 
 
 class Tunable(ABC):

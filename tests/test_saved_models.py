@@ -1,0 +1,111 @@
+"""Saved models load whole. Run this file to add the samples of a new format."""
+
+import gzip
+import pickle
+import pickletools
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import skops.io
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from support import CASES, blobs, documents, small_net, word_table
+
+from sklearn_unsuprisk import CVDDOutlierDetector, D3REOutlierDetector, UnsupervisedRiskClassifier
+from sklearn_unsuprisk._training.state import FORMAT_VERSION
+from sklearn_unsuprisk.networks import MLP, LeNet
+
+FOLDER = Path(__file__).parent / "saved_models"
+X, y = blobs(120)
+IMAGES = blobs(120, n_features=64)[0].reshape(-1, 1, 8, 8).astype(np.float32)
+SPREAD = blobs(120, distance=0)[0] * (1 + 5 * y[:, None])
+
+
+def fit_images():
+    detector = D3REOutlierDetector(
+        module=LeNet((1, 8, 8), (2,), 4), n_folds=2, max_epochs=2, random_state=0
+    )
+    return detector.fit(IMAGES[:40], known_inlier=np.arange(40) < 20), IMAGES[:5]
+
+
+BUILT_IN = {case.name: lambda case=case: (case.fit(X, y), X[:20]) for case in CASES} | {
+    "quadratic": lambda: (UnsupervisedRiskClassifier(0.3, random_state=0).fit(SPREAD), SPREAD[:20]),
+    "images": fit_images,
+    "text": lambda: (
+        CVDDOutlierDetector(word_table(), random_state=0).fit(documents("oil", 50)),
+        documents("oil", 3, seed=1) + documents("sport", 3),
+    ),
+}
+
+
+def outputs(model, rows):
+    return [
+        model.score_samples(rows),
+        model.predict(rows),
+        np.array(model.history_[:, "train_loss"]),
+    ]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_pickle_joblib_and_skops_round_trip(name, tmp_path):
+    model, rows = BUILT_IN[name]()
+    saved, generator = pickle.dumps(model), torch.get_rng_state()
+    joblib.dump(model, tmp_path / "model")
+    public = f"sklearn_unsuprisk.{type(model).__name__}"
+    for loaded in (
+        pickle.loads(saved),
+        joblib.load(tmp_path / "model", mmap_mode="r"),
+        skops.io.loads(skops.io.dumps(model), trusted=[public]),
+    ):
+        for actual, expected in zip(outputs(loaded, rows), outputs(model, rows), strict=True):
+            assert_array_equal(actual, expected)
+    assert torch.equal(torch.get_rng_state(), generator)
+    strings = {
+        argument for _, argument, _ in pickletools.genops(saved) if isinstance(argument, str)
+    }
+    assert not [s for s in strings if s.startswith(("torch", "skorch", "sklearn_unsuprisk."))]
+
+
+@pytest.mark.filterwarnings("ignore:p0=")  # the modules are untrained
+def test_a_custom_or_edited_module_round_trips(case):
+    edited = MLP(5)
+    edited.layers[1] = torch.nn.Tanh()
+    for module in (small_net(), edited):
+        model = case.fit(X, y, case.with_module(module, max_epochs=2))
+        assert_array_equal(
+            pickle.loads(pickle.dumps(model)).score_samples(X), model.score_samples(X)
+        )
+
+
+def test_a_model_for_a_missing_gpu_loads_on_the_cpu(case):
+    model = case.fit(X, y).set_params(device=torch.device("cuda", torch.cuda.device_count()))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).score_samples(X), model.score_samples(X))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_format_loads(name, version):
+    model, rows, expected = pickle.loads(
+        gzip.decompress((FOLDER / f"{name}-{version}.pkl.gz").read_bytes())
+    )
+    for actual, stored in zip(outputs(model, rows), expected, strict=True):
+        assert_allclose(actual, stored, rtol=1e-4, atol=1e-4)
+    assert vars(model).keys() == vars(BUILT_IN[name]()[0]).keys()
+
+
+def test_a_newer_format_raises():
+    model = UnsupervisedRiskClassifier()
+    with pytest.raises(ValueError, match=f"format {FORMAT_VERSION + 1}.*Upgrade"):
+        model.__setstate__(model.__getstate__() | {"_format_version": FORMAT_VERSION + 1})
+
+
+if __name__ == "__main__":
+    for name, fit in BUILT_IN.items():
+        path = FOLDER / f"{name}-{FORMAT_VERSION}.pkl.gz"
+        if not path.exists():
+            model, rows = fit()
+            path.write_bytes(
+                gzip.compress(pickle.dumps((model, rows, outputs(model, rows))), mtime=0)
+            )
