@@ -5,13 +5,21 @@ from scipy.stats import rankdata
 
 # With fewer known inliers, no p-value could be as low as 0.05.
 MIN_CALIBRATION_ROWS = 20
+# With fewer, they are treated like any other row.
+MIN_KNOWN_ROWS = 4
 
 
-def bulk(scores: np.ndarray) -> np.ndarray:
-    """Return a mask of the scores that don't lie far below the rest."""
-    lower, median = np.quantile(scores, [0.25, 0.5])
+def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Return a mask of the known rows or, with too few, of those not far below the rest."""
+    if is_known.sum() >= MIN_CALIBRATION_ROWS:
+        return is_known
+    is_inlier = np.ones_like(is_known)
+    if is_known.sum() >= MIN_KNOWN_ROWS:
+        lowest, median = np.quantile(scores[is_known], [0, 0.5])
+        is_inlier = scores >= lowest - 2 * (median - lowest)
     # Outliers are low, so the lower quartile alone gives the width that matters.
-    return scores >= median - 6 * (median - lower) if median > lower else np.ones_like(scores, bool)
+    lower, median = np.quantile(scores[is_inlier], [0.25, 0.5])
+    return is_inlier & (scores >= median - 6 * (median - lower)) if median > lower else is_inlier
 
 
 def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the detectors share: the threshold, p-values and `score`."""
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk
+from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, likely_inliers
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, split_labels
@@ -31,7 +32,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
 
     def _calibrate(self, held_out: np.ndarray, is_known: np.ndarray, seen: np.ndarray) -> None:
         """Keep the inliers' `held_out` scores, and those that training rows now get."""
-        is_inlier = is_known if is_known.sum() >= MIN_CALIBRATION_ROWS else bulk(held_out)
+        is_inlier = likely_inliers(held_out, is_known)
         self._inlier_scores = _summary(held_out[is_inlier])
         self._training_scores = _summary(seen)
         self._chosen_offset: list[Any] | None = None
@@ -63,6 +64,12 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         if self.contamination != "auto":
             return float(np.quantile(self._training_scores, float(self.contamination)))
         n_below = int(self.false_alarm_rate * (len(self._inlier_scores) + 1) + 1e-9)
+        if n_below == 0 and len(self._inlier_scores) >= MIN_CALIBRATION_ROWS:
+            warnings.warn(
+                f"false_alarm_rate={self.false_alarm_rate} can't be met with so few "
+                f"inliers to calibrate on; expect {1 / (len(self._inlier_scores) + 1):.2g}.",
+                stacklevel=2,
+            )
         score = self._inlier_scores[max(n_below - 1, 0)]
         # Duplicates of that inlier must pass, however their batch rounds.
         return float(score - 1e-9 * abs(score))

@@ -21,21 +21,19 @@ class Projection(PlainModule):
 
     With `n_components` it also rotates onto the leading principal components, and with
     `residual` a last coordinate holds the length of what those leave out. `limit` clips
-    the scaled values of dense rows.
+    the scaled values, unless it was fitted on wide sparse rows.
     """
 
     accepts_sparse = True
     center: Tensor
     scale: Tensor
     components: Tensor
+    limit: Tensor
 
-    def __init__(
-        self, n_features: int, n_components: int | None, residual: bool, limit: float | None
-    ) -> None:
-        super().__init__(
-            n_features=n_features, n_components=n_components, residual=residual, limit=limit
-        )
-        self.n_components, self.residual, self.limit = n_components, residual, limit
+    def __init__(self, n_features: int, n_components: int | None, residual: bool) -> None:
+        super().__init__(n_features=n_features, n_components=n_components, residual=residual)
+        self.n_components, self.residual = n_components, residual
+        self.register_buffer("limit", torch.full((n_features,), torch.inf, dtype=torch.float64))
         self.register_buffer("center", torch.zeros(n_features, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(n_features, dtype=torch.float64))
         self.register_buffer(
@@ -50,7 +48,7 @@ class Projection(PlainModule):
         device: torch.device,
         n_components: int | None,
         residual: bool = False,
-        limit: float | None = None,
+        limit: float = torch.inf,
     ) -> "Projection":
         """Fit to as many of the `shuffled` row numbers as it needs."""
         width = int(np.prod(X.shape[1:]))
@@ -59,11 +57,12 @@ class Projection(PlainModule):
         rows = to_tensor(X[shuffled[:n_rows]], torch.float64, device, keep_sparse=True)
         if n_components is not None:
             n_components = min(n_components, width, len(rows))
-        self = cls(width, n_components, residual, limit).to(device)
+        self = cls(width, n_components, residual).to(device)
         if rows.is_sparse:
             self._fit_sparse_columns(rows)
         else:
             rows = rows.flatten(1)
+            self.limit.fill_(limit)
             self._fit_dense_columns(rows)
         if n_components is not None:
             self.components = _principal_axes(self._scaled(rows), n_components)
@@ -83,6 +82,10 @@ class Projection(PlainModule):
         self.center = torch.where(is_constant, low, clipped.mean(0))
         std = (clipped - self.center).square().mean(0).sqrt()
         self.scale = torch.where(is_constant, 1.0, std.maximum((high - low) / _SPAN_IN_DEVIATIONS))
+        if self.n_components is None:
+            # A constant column has no scale, so any change in it counts as a rare flag would.
+            self.scale[is_constant] = (1e-6 * low[is_constant].abs()).clamp(min=1e-12)
+            self.limit[is_constant] = _SPAN_IN_DEVIATIONS
 
     def _fit_sparse_columns(self, rows: Tensor) -> None:
         columns, values = rows.indices()[1], rows.values()
@@ -101,7 +104,7 @@ class Projection(PlainModule):
             scaled.values().div_(self.scale[rows.indices()[1]])
             return scaled
         scaled = (rows.flatten(1) - self.center).div_(self.scale)
-        return scaled if self.limit is None else scaled.clamp_(-self.limit, self.limit)
+        return scaled.clamp_(-self.limit, self.limit)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Return the coordinates of each row."""

@@ -26,7 +26,7 @@ def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int
             dtype = np.float64
     try:
         with np.errstate(over="ignore", invalid="ignore"):  # the sum of float16 rows
-            return check_array(
+            rows = check_array(
                 X,
                 accept_sparse="csr",
                 dtype=dtype,
@@ -39,6 +39,11 @@ def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int
         if "infinity" not in str(error):
             raise
         raise ValueError(f"{error} Drop those rows or clip the values.") from None
+    if rows.dtype.kind in "mM":
+        raise ValueError("X holds dates or durations. Convert them to numbers first.")
+    if rows.dtype in (object, np.longdouble):  # torch has neither; None becomes NaN
+        return check_numeric(rows.astype(np.float64), estimator)
+    return rows
 
 
 def _reject_text_columns(X: pd.DataFrame) -> None:
@@ -158,7 +163,8 @@ def encode_labels(
         classes = np.unique(labels)
     elif unknown := [label for label in found if label not in classes.tolist()]:
         raise ValueError(
-            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()}. {remedy}"
+            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()}. {remedy} "
+            "In a stream, pass `classes` with the first chunk."
         )
     codes[is_labeled] = labels == classes[1]
     return classes, codes

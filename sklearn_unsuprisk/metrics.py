@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -20,6 +19,7 @@ from sklearn_unsuprisk._validation import Rows, split_labels
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.risk._mixture import fit_two_gaussians
 from sklearn_unsuprisk.risk._models.dispatch import log_odds_of
+from sklearn_unsuprisk.risk._models.scikit import last_step
 
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
 
@@ -76,9 +76,7 @@ def neg_risk_scorer(estimator: Any, X: Rows, y: Any = None) -> float:
     score : float
         Higher is better.
     """
-    classifier = estimator
-    while isinstance(classifier, Pipeline):
-        classifier = classifier[-1]
+    classifier = last_step(estimator)
     return -unsupervised_risk(estimator.score_samples(X), classifier.p0_, loss=classifier.loss)
 
 
@@ -132,7 +130,7 @@ class _LabeledOnly:
         )
 
 
-def estimate_prior(classifier: Any, X: Rows, *, training_p0: float = 0.5) -> float:
+def estimate_prior(classifier: Any, X: Rows, *, training_p0: float | None = None) -> float:
     """Estimate the share of class 0 in X from a trained classifier's probabilities.
 
     This is the maximum-likelihood estimate, which holds if only the class shares have
@@ -148,9 +146,10 @@ def estimate_prior(classifier: Any, X: Rows, *, training_p0: float = 0.5) -> flo
     X : array-like of shape (n_samples, ...)
         Unlabeled rows.
 
-    training_p0 : float, default=0.5
+    training_p0 : float, default=None
         Share of class 0 in the classifier's training data, after any class weights. The
-        estimate depends on it where the classes overlap.
+        estimate depends on it where the classes overlap. None is the classifier's `p0_` or
+        `class_prior_`, or else 0.5.
 
     Returns
     -------
@@ -168,6 +167,9 @@ def estimate_prior(classifier: Any, X: Rows, *, training_p0: float = 0.5) -> flo
     >>> round(estimate_prior(LogisticRegression().fit(X, y), X_new), 1)
     0.8
     """
+    if training_p0 is None:
+        last = last_step(classifier)
+        training_p0 = getattr(last, "p0_", getattr(last, "class_prior_", [0.5])[0])
     if not 0 < training_p0 < 1:
         raise ValueError(f"training_p0 must be a share in the range (0, 1), got {training_p0!r}.")
     log_ratio = log_odds_of(classifier, X) + logit(training_p0)
@@ -194,9 +196,9 @@ def _warn_of_drift(log_ratio: np.ndarray, p0: float) -> None:
     is_off_center = abs(mixture.means.mean()) > 0.3 * np.ptp(mixture.means)
     if is_off_center and abs(mixture.p0 - p0) > 0.05:
         warnings.warn(
-            f"The scores suggest drift rather than a new prior: their two groups lie at "
-            f"{mixture.means[0]:.1f} and {mixture.means[1]:.1f}, not around zero, and hold class 0 "
-            f"at {mixture.p0:.2f}. Don't trust the estimate p0={p0:.2f}; check `training_p0`, or "
-            "label a random sample.",
+            "The scores suggest drift rather than a new prior, or a wrong `training_p0`: their "
+            f"two groups lie at {mixture.means[0]:.1f} and {mixture.means[1]:.1f}, not around "
+            f"zero, and the lower holds {mixture.p0:.2f} of the rows. Don't trust the estimate "
+            f"p0={p0:.2f}; label a random sample.",
             stacklevel=3,
         )

@@ -41,5 +41,7 @@ def test_the_numerator_is_named():
     # The mean log ratio under the numerator is the Kullback-Leibler divergence.
     assert ratio.score(X[2000:]) == pytest.approx(4 * 0.5**2 / 2, abs=0.1)
     assert ratio.score(X, sample) > 0.08 > 0 > ratio.score(X, sample[::-1])
+    halves = [ratio.score(X[rows], sample[rows]) for rows in (slice(2000), slice(2000, None))]
+    assert np.mean(halves) == pytest.approx(ratio.score(X, sample))
     with pytest.raises(ValueError, match="numerator=1; it marks 0"):
         DensityRatioEstimator().fit(X, sample)

@@ -88,12 +88,29 @@ def test_a_few_known_inliers_are_no_worse_than_none(n_known):
     assert auroc(fit(known=known), X, y) > auroc(fit(known=None), X, y) - 0.005
 
 
+@pytest.mark.parametrize("n_known", [10, 19])
+def test_a_few_known_inliers_expose_a_tight_cluster(n_known):
+    rows = np.random.default_rng(0).normal(size=(300, 4))
+    rows[240:] = 5 + 0.5 * rows[240:]
+    detector = fit(rows, np.arange(300) < n_known)
+    assert flagged(detector, rows[240:]) == 1 and flagged(detector, rows[:240]) < 0.1
+
+
+@pytest.mark.parametrize(("usual", "changed"), [(0, 1), (0, 1e-3), (1e-3, 0.1), (1e6, 1.1e6)])
+def test_a_change_in_a_constant_column_is_flagged(usual, changed):
+    detector = fit(np.c_[X[:600], np.full(600, usual)], KNOWN[:600])
+    assert flagged(detector, np.c_[FRESH, np.full(2000, changed)]) == 1
+    assert flagged(detector, np.c_[FRESH, np.full(2000, np.float32(usual))]) < 0.12
+
+
 def test_the_threshold_changes_without_retraining(detector):
     changed = pickle.loads(pickle.dumps(detector))
     assert flagged(changed.set_params(false_alarm_rate=0.2), FRESH) == pytest.approx(0.2, abs=0.04)
     changed.offset_ = -np.inf
     assert flagged(changed, X) == 0
     assert flagged(changed.set_params(contamination=0.3), X) == pytest.approx(0.3, abs=0.001)
+    with pytest.warns(UserWarning, match="can't be met"):
+        changed.set_params(contamination="auto", false_alarm_rate=1e-6).predict(X)
     with pytest.raises(ValueError, match="false_alarm_rate"):
         changed.set_params(false_alarm_rate=5).predict(X)
 

@@ -54,6 +54,21 @@ def test_token_ids_stay_integers(case):
     assert auroc(case.fit(ids, y, model), ids, y) > 0.95
 
 
+def test_a_module_that_embeds_only_some_columns_gets_floats():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shop, self.layer = nn.Embedding(2, 1), nn.Linear(4, 1)
+
+        def forward(self, rows):
+            return self.shop((rows[:, 0] > 0).long()) + self.layer(rows[:, 1:])
+
+    model = UnsupervisedRiskClassifier(0.3, module=Mixed, random_state=0).fit(X)
+    assert_allclose(
+        model.score_samples(WHOLE[:1]), model.score_samples(np.r_[WHOLE[:1], X])[0], rtol=1e-5
+    )
+
+
 def test_column_names_are_checked(case):
     frame = pd.DataFrame(X, columns=list("abcde"))
     model = case.fit(frame, y)
@@ -91,10 +106,11 @@ def spoiled(value):
         (spoiled(np.inf), "infinity.*Drop"),
         (pd.DataFrame(X).assign(city="Lyon"), r"not numeric: \['city'\].*encode"),
         (pd.DataFrame(X).assign(day=pd.Timestamp("2020")), r"not numeric: \['day'\]"),
+        ([[1, None, 2]] * 400, "NaN"),
         (X[:0], "0 sample"),
         (X[:, 0], "Reshape"),
     ],
-    ids=["nan", "inf", "text", "dates", "empty", "1-d"],
+    ids=["nan", "inf", "text", "dates", "none", "empty", "1-d"],
 )
 def test_bad_rows_raise_and_leave_the_model_as_it_was(case, bad, message):
     model = case.fit(X[:100, :3], y[:100])

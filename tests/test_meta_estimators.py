@@ -46,7 +46,7 @@ def test_a_pipeline_in_a_search_and_in_cross_validation(case, routing):
     assert auroc(search, X, y) > 0.98
     if given:
         assert search.best_estimator_[-1].blend_["ratio"] > 0
-    assert type(case.make()).__name__ in estimator_html_repr(search)
+    assert type(case.make()).__name__ in estimator_html_repr(search.best_estimator_)
 
 
 def test_known_inliers_stacked_first_give_finite_scores():

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from support import blobs, few_labels
 
 from sklearn_unsuprisk import PostTunedClassifier
@@ -52,10 +52,27 @@ def test_the_risk_step_gains_more_than_the_threshold_in_many_dimensions():
 
 
 def test_held_out_labels_veto_a_wrong_p0():
-    X, y = blobs(3000, p0=0.5, distance=2, seed=1)
+    X, y = blobs(3000, p0=0.35, distance=2, seed=1)
     labels = np.where(np.arange(3000) < 300, y, -1)
-    assert tune(BASE, X, p0=0.85).score(X, y) < BASE.score(X, y) - 0.05
-    assert tune(BASE, X, labels, p0=0.85, unlabeled_label=-1).action_ == "keep"
+    assert tune(BASE, X, p0=0.62).score(X, y) < BASE.score(X, y) - 0.05
+    assert tune(BASE, X, labels, p0=0.62, unlabeled_label=-1).action_ == "keep"
+
+
+@pytest.mark.parametrize(
+    "base", [FrozenEstimator(BASE), LogisticRegression()], ids=["frozen", "new"]
+)
+def test_balanced_labels_do_not_veto_a_right_p0(base):
+    X, y = blobs(4000, p0=0.1, distance=2, seed=1)
+    labels = few_labels(y, per_class=100)
+    tuned = PostTunedClassifier(base, p0=0.08, unlabeled_label=-1, random_state=0).fit(X, labels)
+    assert tuned.score(X, y) > BASE.score(X, y) + 0.05
+
+
+@pytest.mark.parametrize("params", [{}, {"pos_label": 0}, {"response_method": "decision_function"}])
+def test_a_model_keeps_its_own_threshold(params):
+    X, y = blobs(distance=2)
+    base = FixedThresholdClassifier(LogisticRegression(), threshold=0.1, **params).fit(X, y)
+    assert_array_equal(tune(base, X).predict(X), base.predict(X))
 
 
 def test_held_out_labels_can_justify_the_risk_step():

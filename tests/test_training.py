@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from skorch.callbacks import Callback, EarlyStopping
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from support import auroc, blobs, small_net, trained
 
 from sklearn_unsuprisk.networks import LeNet, WideResNet
@@ -61,6 +61,18 @@ def test_settings_reach_the_optimizer(case):
     assert rates == {0.0123}
     assert 2 * (size := max(sizes) // 2) == max(sizes) and size in sizes
     assert model.history_[:, "epoch"] == [1, 2, 3]
+
+
+def test_a_scheduler_replaces_the_built_in_one_and_is_left_as_it_was(case):
+    scheduler, rates = LRScheduler("ExponentialLR", gamma=0.5), []
+
+    class Watcher(Callback):
+        def on_batch_end(self, net, **_):
+            rates.append(net.optimizer_.param_groups[0]["lr"] / net.lr)
+
+    case.fit(X, y, max_epochs=3, callbacks=[scheduler, Watcher()])
+    assert set(rates) == {1, 0.5, 0.25}
+    assert not hasattr(scheduler, "lr_scheduler_")
 
 
 def test_training_lowers_the_loss(case):

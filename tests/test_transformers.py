@@ -57,9 +57,16 @@ def test_the_tuned_model_loads_in_plain_transformers(biased, params, tmp_path):
 
 def test_a_pipeline_with_named_labels_in_cross_validation(biased, tiny_bert):
     classify = pipeline("text-classification", biased, tokenizer=str(tiny_bert))
-    tuned, names = PostTunedClassifier(classify, p0=0.3), np.array(["sport", "oil"])[TRUTH]
-    assert cross_val_score(tuned, TEXTS, names, cv=2).min() > 0.95
-    assert list(pickle.loads(pickle.dumps(tuned.fit(TEXTS, names))).classes_) == ["sport", "oil"]
+    tuned, names = PostTunedClassifier(classify, p0=0.7), np.array(["sport", "oil"])[TRUTH]
+    assert cross_val_score(tuned, TEXTS, names, cv=2, scoring="roc_auc").min() > 0.95
+    loaded = pickle.loads(pickle.dumps(tuned.fit(TEXTS, names)))
+    assert list(loaded.classes_) == ["oil", "sport"]
+    deployed = pipeline("text-classification", loaded.estimator_, tokenizer=loaded.tokenizer_)
+    assert (
+        [r["label"] for r in deployed(TEXTS[::20])]
+        == list(loaded.predict(TEXTS[::20]))
+        == list(names[::20])
+    )
 
 
 def test_sentence_pairs(biased, tiny_bert):

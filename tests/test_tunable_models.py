@@ -165,11 +165,21 @@ def test_a_mixed_table_with_missing_values():
     assert tuned.score(frame(X_NEW), Y_NEW) > 0.95
 
 
+def test_a_category_with_a_single_label():
+    frame, labels = pd.DataFrame({"x": X_NEW.sum(1), "shop": "a"}), few_labels(Y_NEW, 20)
+    frame.loc[0, "shop"] = "rare"
+    encode = make_column_transformer((OneHotEncoder(), ["shop"]), remainder="passthrough")
+    tuned = PostTunedClassifier(make_pipeline(encode, LogisticRegression()), unlabeled_label=-1)
+    assert tuned.fit(frame, labels).score(frame, Y_NEW) > 0.93
+
+
 def test_a_frozen_model_behind_refitted_steps_raises():
     frame = pd.DataFrame(X_OLD, columns=list("abcde"))
     frozen = FrozenEstimator(LogisticRegression().fit(frame, Y_OLD))
     with pytest.raises(ValueError, match="Freeze the whole Pipeline"):
-        PostTunedClassifier(make_pipeline(StandardScaler(), frozen)).fit(frame, Y_OLD)
+        PostTunedClassifier(make_pipeline(StandardScaler(), make_pipeline(frozen))).fit(
+            frame, Y_OLD
+        )
     with pytest.raises(ValueError, match="feature names"):
         PostTunedClassifier(frozen).fit(frame[list("edcba")])
 

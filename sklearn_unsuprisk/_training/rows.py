@@ -35,14 +35,10 @@ def to_tensor(
     if sparse.issparse(rows):
         if keep_sparse and rows.shape[1] > MAX_DENSE_COLUMNS:
             entries = rows.tocoo()
-            return torch.sparse_coo_tensor(
-                torch.tensor(np.stack([entries.row, entries.col])),
-                torch.tensor(entries.data),
-                rows.shape,
-                dtype=dtype,
-                device=device,
-                check_invariants=False,
-            ).coalesce()
+            positions = torch.tensor(np.stack([entries.row, entries.col]))
+            with torch.sparse.check_sparse_tensor_invariants():
+                tensor = torch.sparse_coo_tensor(positions, torch.tensor(entries.data), rows.shape)
+            return tensor.to(device, dtype).coalesce()
         rows = rows.toarray()
     # Always a copy: torch refuses some layouts, and modules may work in place.
     native = np.array(rows, dtype=rows.dtype.newbyteorder("="), order="C")
@@ -51,10 +47,17 @@ def to_tensor(
 
 def input_dtype(module: nn.Module, X: Rows) -> torch.dtype:
     """Return int64 for token ids that `module` embeds, or else its own dtype."""
-    embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules())
-    if embeds and isinstance(X, np.ndarray) and np.all(X[:256] % 1 == 0):
-        return torch.int64
-    return placement(module)[0]
+    dtype, device = placement(module)
+    if any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules()):
+        # It may also embed positions, or only some columns. Only the module can say.
+        try:
+            with torch.no_grad():
+                getattr(module, "score_by_all", module)(to_tensor(X[:2], dtype, device))
+        except RuntimeError as error:
+            if "indices" not in str(error):
+                raise
+            return torch.int64
+    return dtype
 
 
 def as_input(module: nn.Module, rows: Rows) -> Tensor:
@@ -96,11 +99,15 @@ def apply_module(module: nn.Module, X: Rows, rows: np.ndarray | None = None) -> 
     return map_rows(lambda batch: module(as_input(module, batch)), X, batch_size, rows)
 
 
+def logits_of(output: Any) -> Tensor:
+    """Return the tensor in a module's output, which may be a tuple or have `logits`."""
+    output = output[0] if isinstance(output, tuple | list) else output
+    return getattr(output, "logits", output)
+
+
 def one_score(output: Any) -> Tensor:
     """Reduce a module's output, one or two logits per row, to one score per row."""
-    if isinstance(output, tuple | list):
-        output = output[0]
-    output = getattr(output, "logits", output)
+    output = logits_of(output)
     if output.ndim == 0:  # a module that ends in squeeze(), given one row
         return output.reshape(1)
     output = output.reshape(len(output), -1)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from skorch.callbacks import Callback, GradientNormClipping
+from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
 from torch import nn
 from tqdm.auto import tqdm
 
@@ -61,6 +61,12 @@ class Trainer:
         """Return the same settings for a trial run, with no callbacks or output."""
         return replace(self, callbacks=None, verbose=0)
 
+    @property
+    def sets_own_rate(self) -> bool:
+        """Whether the user has left the learning rate, and its schedule, to the method."""
+        given = [c[1] if isinstance(c, tuple) else c for c in self.callbacks or ()]
+        return self.lr is None and not any(isinstance(c, LRScheduler) for c in given)
+
     def rows_per_batch(self, default: int, n_rows: int) -> int:
         """Return the batch size; -1 means all rows."""
         size = default if self.batch_size is None else self.batch_size
@@ -93,7 +99,7 @@ class Trainer:
         callbacks = [*callbacks]
         if recipe.max_grad_norm:
             callbacks.append(GradientNormClipping(recipe.max_grad_norm))
-        if recipe.decays and self.lr is None:
+        if recipe.decays and self.sets_own_rate:
             callbacks.append(_WarmUpThenDecay(n_epochs * batches.n_steps))
         with tqdm(total=n_epochs, unit="epoch", disable=not self.verbose) as bar:
             if self.verbose:
@@ -104,7 +110,7 @@ class Trainer:
                 optimizer=self.optimizer or recipe.optimizer,
                 lr=recipe.lr if self.lr is None else self.lr,
                 max_epochs=n_epochs,
-                callbacks=[*callbacks, *(self.callbacks or ())],
+                callbacks=[*callbacks, *map(_detached, self.callbacks or ())],
             )
             net.objective, net.mixed_precision = objective, self.mixed_precision
             net.partial_fit(batches)
@@ -119,6 +125,13 @@ def fitted_net(module: nn.Module, device: torch.device, history: Sequence[Any]) 
     net = Net.around(module.eval(), device)
     net.history.extend(history)
     return net
+
+
+def _detached(callback: Any) -> Any:
+    """Copy skorch's own callbacks, which would hold on to the optimizer or to weights."""
+    if isinstance(callback, tuple):
+        return callback[0], _detached(callback[1])
+    return copy.copy(callback) if type(callback).__module__.startswith("skorch.") else callback
 
 
 def _warn_if_loss_rose(net: Net) -> None:

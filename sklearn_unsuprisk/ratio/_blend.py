@@ -5,14 +5,16 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk, separation
+from sklearn_unsuprisk._held_out import likely_inliers, separation
 from sklearn_unsuprisk._plain_module import PlainModule
 
 TERMS = ("core", "near", "broad", "ratio")
 _RATIO_SHARES = (0.0, 0.2, 0.4, 0.6, 1.0)
-_SHARPNESS = 1.5
-# With this many known inliers, they count for as much as the core.
-_KNOWN_WORTH_THE_CORE = 20
+_SHARPNESS = 2.0
+# With this many known inliers, closeness to them counts for as much as the core.
+_KNOWN_WORTH_THE_CORE = 12
+# With this many, the evidence counts for as much as that fixed blend.
+_KNOWN_TO_TRUST = 20
 _FAR_PENALTY = 5.0
 
 
@@ -35,8 +37,7 @@ class Blend(PlainModule):
     @classmethod
     def fit(cls, terms: np.ndarray, is_known: np.ndarray) -> tuple["Blend", np.ndarray]:
         """Return the blend of held-out `terms` (n, n_terms), and each term's share."""
-        enough = is_known.sum() >= MIN_CALIBRATION_ROWS
-        inliers = terms[is_known if enough else bulk(terms[:, 0])]
+        inliers = terms[likely_inliers(terms[:, 0], is_known)]
         center, spread = inliers.mean(0), np.maximum(inliers.std(0), 0.05 * terms.std(0) + 1e-6)
         shares, evidence = _shares((terms - center) / spread, is_known)
         self = cls(terms.shape[1])
@@ -45,7 +46,7 @@ class Blend(PlainModule):
         self.ceiling.copy_(torch.tensor(terms.max(0)))
         # With no sign of outliers the ratio is noise, and only distance can find new ones.
         # So the weaker the evidence, the nearer the penalty starts.
-        tail, margin = (np.interp(evidence, [2, 8], ends) for ends in ([0.05, 0.01], [0.0, 0.2]))
+        tail, margin = (np.interp(evidence, [2, 8], ends) for ends in ([0.03, 0.01], [0.0, 0.2]))
         self.edge.fill_(np.quantile(inliers[:, self.guard], tail) - margin)
         return self, shares
 
@@ -70,5 +71,8 @@ def _shares(standardised: np.ndarray, is_known: np.ndarray) -> tuple[np.ndarray,
         np.zeros(len(mixes)) if is_known.all() else separation(mixes @ standardised.T, is_known)
     )
     # A few known inliers cover little of the data, and are weak evidence.
-    trust = 1 / (1 + (_KNOWN_WORTH_THE_CORE / is_known.sum()) ** 2)
-    return trust * softmax(_SHARPNESS * evidence) @ mixes + (1 - trust) * core, evidence.max()
+    n_known = is_known.sum()
+    fixed = core + (near - core) * n_known / (n_known + _KNOWN_WORTH_THE_CORE)
+    trust = 1 / (1 + (_KNOWN_TO_TRUST / n_known) ** 2)
+    chosen = softmax(trust**2 * _SHARPNESS * evidence) @ mixes
+    return trust * chosen + (1 - trust) * fixed, evidence.max()

@@ -13,7 +13,13 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, bulk, inlier_share, separation
+from sklearn_unsuprisk._held_out import (
+    MIN_CALIBRATION_ROWS,
+    MIN_KNOWN_ROWS,
+    inlier_share,
+    likely_inliers,
+    separation,
+)
 from sklearn_unsuprisk._outlier_base import CalibratedDetector
 from sklearn_unsuprisk._reservoir import (
     Reservoir,
@@ -31,7 +37,7 @@ from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask, check_row
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._base import RatioEstimator
 from sklearn_unsuprisk.ratio._blend import TERMS, Blend
-from sklearn_unsuprisk.ratio._distances import MIN_KNOWN_ROWS, Closeness
+from sklearn_unsuprisk.ratio._distances import Closeness
 from sklearn_unsuprisk.ratio._explain import contributions, rows_per_call
 from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings
 
@@ -54,13 +60,15 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     sum of the networks' output and of log distances to the known inliers and to the dense
     core of all rows. The weights, in `blend_`, favour whatever best tells held-out known
     rows from unlabeled ones. With no known inliers, or no other rows, there is no ratio,
-    and the score is distance alone. Columns need no scaling.
+    and the score is distance alone. Columns need no scaling. A fitted detector keeps a
+    sample of its training rows.
 
     Parameters
     ----------
     contamination : "auto" or float, default="auto"
         "auto" flags `false_alarm_rate` of fresh inliers. A float, up to 0.5, flags that
-        share of the training rows. It can be changed after `fit`.
+        share of the training rows, or fewer where scores tie. It can be changed
+        after `fit`.
 
     module : torch.nn.Module instance or class, default=None
         A network with one output per row; it gets the rows of `X` unscaled. An instance
@@ -237,9 +245,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         self : object
             The fitted detector.
         """
-        X = check_rows(self, X, reset=True, min_rows=2)
-        self.n_samples_seen_ = 0
-        self._learn(X, known_inlier, None, self.max_samples)
+        X = self._start(X, known_inlier)
         # Wide rows are only kept in part, so that the model stays small.
         width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X[0].size
         size = min(self.max_samples, max(_KEPT_VALUES // width, 500))
@@ -272,9 +278,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             The updated detector.
         """
         if not hasattr(self, "n_samples_seen_"):
-            X = check_rows(self, X, reset=True, min_rows=2)
-            self.n_samples_seen_ = 0
-            self._learn(X, known_inlier, None, self.max_samples)
+            self._start(X, known_inlier)
             return self
         X = check_rows(self, X, reset=False)
         if self._reservoir_size < self.max_samples:
@@ -285,6 +289,13 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             )
         self._learn(X, known_inlier, self._reservoir, self._reservoir_size)
         return self
+
+    def _start(self, X: Rows, known_inlier: ArrayLike | None) -> Rows:
+        """Learn from the first rows, and return them checked."""
+        X = check_rows(self, X, reset=True, min_rows=2)
+        self.n_samples_seen_ = 0
+        self._learn(X, known_inlier, None, self.max_samples)
+        return X
 
     def _learn(
         self, X: Rows, known_inlier: ArrayLike | None, earlier: Reservoir | None, size: int
@@ -339,7 +350,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self.outlier_share_ = 1 - inlier_share(held_out, is_known, caution=2.5)
         else:
             self.outlier_share_ = float(
-                np.sum(~bulk(held_out) & ~is_known) / max((~is_known).sum(), 1)
+                np.sum(~likely_inliers(held_out, is_known) & ~is_known) / max((~is_known).sum(), 1)
             )
         self._baselines = X[
             np.flatnonzero(
@@ -436,7 +447,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         return pd.DataFrame(
             map_rows(explain_batch, rows, rows_per_call(len(scale))),
             index=X.index if isinstance(X, pd.DataFrame) else None,
-            columns=getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(scale))]),
+            columns=X.columns
+            if isinstance(X, pd.DataFrame)
+            else getattr(self, "feature_names_in_", None),
         )
 
 

@@ -4,18 +4,19 @@ import math
 
 import numpy as np
 import torch
+from scipy.stats import rankdata
 from torch import Tensor
 
+from sklearn_unsuprisk._held_out import MIN_KNOWN_ROWS
 from sklearn_unsuprisk._plain_module import PlainModule
 
-MIN_KNOWN_ROWS = 4
 # Anchors times columns is the cost of scoring a row.
 _ANCHOR_VALUES, _ANCHOR_RANGE = 2**15, (1024, 2048)
 # With this many known inliers the core has almost no weight, so a token one will do.
 _MANY_KNOWN = 200
-_N_GROUPS = 32
-_CORE_GROUP_SIZE = 16
-_CORE_SHARE = 0.7
+_N_GROUPS, _N_CORE_GROUPS = 32, 64
+_CORE_GROUP_SIZE, _ROUGH_GROUP_SIZE = 16, 5
+_CORE_SHARE = 0.75
 # Keeps a block of distances in the CPU's cache.
 _BLOCK_VALUES = 2**18
 
@@ -55,13 +56,13 @@ class Closeness(PlainModule):
             known_groups = np.resize(known, (n_groups, math.ceil(len(known) / n_groups)))
         weight = torch.ones_like(scaled[0])
 
-        # Clustered outliers would vouch for each other, so the sparsest rows are dropped.
+        # Clustered outliers would vouch for each other, so the core leaves out the rows that
+        # are sparsest, or furthest from a few known inliers.
         rows = np.arange(min(len(scaled), 4000))
-        _, rough = cls._measure(
-            scaled[: len(rows)], weight, _groups(rows, 10, rng), known_groups[:0]
-        )
-        core = rows[np.argsort(rough[:, 0])[: max(round(_CORE_SHARE * len(rows)), 2)]]
-
+        guides = known_groups if len(known) < _MANY_KNOWN else known_groups[:0]
+        _, rough = cls._measure(scaled, weight, _groups(rows, _ROUGH_GROUP_SIZE, rng), guides)
+        remoteness = rankdata(rough[rows, ::2], axis=0).max(1)
+        core = np.argsort(remoteness)[: max(round(_CORE_SHARE * len(rows)), 2)]
         core_groups = _groups(core, _CORE_GROUP_SIZE, rng)[
             : 2 if len(known) >= _MANY_KNOWN else None
         ]
@@ -118,4 +119,4 @@ class Closeness(PlainModule):
 
 def _groups(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     size = max(min(size, len(rows) // 2), 2)
-    return np.stack([rng.choice(rows, size, replace=False) for _ in range(_N_GROUPS)])
+    return np.stack([rng.choice(rows, size, replace=False) for _ in range(_N_CORE_GROUPS)])

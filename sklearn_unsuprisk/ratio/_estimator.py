@@ -188,6 +188,11 @@ class DensityRatioEstimator(RatioEstimator):
         """
         X = check_rows(self, X, reset=True, min_rows=2)
         marks = np.where(self._read_samples(y, X.shape[0]), np.int8(1), np.int8(UNLABELED))
+        if np.ptp(marks) == 0:
+            raise ValueError(
+                f"y must mark some rows, but not all, with numerator={self.numerator!r}; it marks "
+                f"{np.sum(marks == 1)} of {len(marks)}. In a search, use StratifiedKFold."
+            )
         criterion = NonNegativeBregmanLoss(self.loss, self.upper_bound, self.correction)
         self._divergence, self._bound = self.loss, float(self.upper_bound)
         with self._trainer() as trainer:
@@ -218,13 +223,7 @@ class DensityRatioEstimator(RatioEstimator):
                 "DensityRatioEstimator requires y to be passed, but the target y is None. "
                 "It says which sample each row is from."
             )
-        is_numerator = ~split_labels(y, self.numerator, n_rows)[0]
-        if is_numerator.all() or not is_numerator.any():
-            raise ValueError(
-                f"y must mark some rows, but not all, with numerator={self.numerator!r}; "
-                f"it marks {is_numerator.sum()} of {n_rows}."
-            )
-        return is_numerator
+        return ~split_labels(y, self.numerator, n_rows)[0]
 
     def _log_ratio(self, output: np.ndarray) -> np.ndarray:
         return (
@@ -311,9 +310,9 @@ class DensityRatioEstimator(RatioEstimator):
 def _log_likelihood(
     log_ratio: np.ndarray, is_numerator: np.ndarray, weights: np.ndarray | float = 1.0
 ) -> float:
-    numerator = np.average(log_expit(log_ratio), weights=weights * is_numerator)
-    denominator = np.average(log_expit(-log_ratio), weights=weights * ~is_numerator)
-    return float((numerator + denominator) / 2 + np.log(2))
+    terms = log_expit(np.where(is_numerator, log_ratio, -log_ratio)) + np.log(2)
+    samples = [sample for sample in (is_numerator, ~is_numerator) if sample.any()]
+    return float(np.mean([np.average(terms, weights=weights * sample) for sample in samples]))
 
 
 def _rescaling(log_ratio: np.ndarray, is_numerator: np.ndarray) -> tuple[float, float]:

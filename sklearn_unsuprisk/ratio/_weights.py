@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from sklearn_unsuprisk._reservoir import stack_rows
@@ -68,11 +67,13 @@ def importance_weights(
     >>> round(float(weights.mean()), 6), round(np.average(source[:, 0], weights=weights))
     (1.0, 1)
     """
-    are_frames = isinstance(X_source, pd.DataFrame) and isinstance(X_target, pd.DataFrame)
-    if are_frames and list(X_source) != list(X_target):
+    names = [
+        list(getattr(X, "column_names", getattr(X, "columns", []))) for X in (X_source, X_target)
+    ]
+    if all(names) and names[0] != names[1]:
         raise ValueError(
             "X_source and X_target must have the same columns in the same order, got "
-            f"{list(X_source)} and {list(X_target)}."
+            f"{names[0]} and {names[1]}."
         )
     source, target = check_numeric(X_source), check_numeric(X_target)
     if source.shape[1:] != target.shape[1:]:

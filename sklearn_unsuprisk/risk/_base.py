@@ -22,7 +22,7 @@ def population_rows(codes: np.ndarray) -> np.ndarray:
     Labeled rows are often picked by class, so they count only if little else is there.
     """
     unlabeled = np.flatnonzero(codes == UNLABELED)
-    enough = len(unlabeled) >= np.clip(len(codes) - len(unlabeled), 2, 100)
+    enough = len(unlabeled) >= np.clip(len(codes) - len(unlabeled), 2, 30)
     return unlabeled if enough else np.arange(len(codes))
 
 

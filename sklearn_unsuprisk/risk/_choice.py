@@ -26,15 +26,18 @@ def held_out_results(
     actions: Collection[str],
     retrain: Callable[[np.ndarray, np.ndarray], tuple[Rows, Layer]] | None = None,
 ) -> dict[str, np.ndarray]:
-    """Return, for "keep" and each action, which held-out labels it predicts.
+    """Return, for "keep" and each action, the credit that it earns on each held-out label.
 
     Each fold repeats the tuning without its labels. Given the fold's rows and codes,
     `retrain` gives the features and layer of a base that hasn't seen them either.
     """
-    is_right: dict[str, list[bool]] = {action: [] for action in ("keep", *actions)}
+    credits: dict[str, list[float]] = {action: [] for action in ("keep", *actions)}
     labeled = np.flatnonzero(moves.codes != UNLABELED)
     if actions and np.bincount(moves.codes[labeled], minlength=2).min() >= _MIN_LABELS_PER_CLASS:
         n_population = min(moves.n_population, _ROWS_PER_TRIAL)
+        worth = np.ones(2)
+        if moves.p0 is not None and _look_picked_by_class(moves.labels):
+            worth = np.array([moves.p0, 1 - moves.p0]) / np.bincount(moves.labels)
         rows = np.union1d(np.arange(n_population), labeled)
         folds = StratifiedKFold(
             _N_FOLDS, shuffle=True, random_state=moves.trainer.rng.integers(2**31)
@@ -42,7 +45,12 @@ def held_out_results(
         for _, fold in folds.split(labeled, moves.codes[labeled]):
             held_out, codes = np.searchsorted(rows, labeled[fold]), moves.codes[rows]
             truth, codes[held_out] = codes[held_out], UNLABELED
-            features, base = retrain(rows, codes) if retrain else (moves.features[rows], moves.base)
+            try:
+                features, base = (
+                    retrain(rows, codes) if retrain else (moves.features[rows], moves.base)
+                )
+            except ValueError:  # such as a category that only the held-out rows have
+                continue
             trial = replace(
                 moves,
                 features=features,
@@ -51,11 +59,12 @@ def held_out_results(
                 base=base,
                 trainer=moves.trainer.unobserved(),
             )
-            for action, results in is_right.items():
-                results.extend((_layer(trial, action)(features[held_out]) > 0) == truth)
-            if len(is_right["keep"]) >= _ENOUGH_HELD_OUT:
+            for action, results in credits.items():
+                is_right = (_layer(trial, action)(features[held_out]) > 0) == truth
+                results.extend(is_right * worth[truth])
+            if len(credits["keep"]) >= _ENOUGH_HELD_OUT:
                 break
-    return {action: np.array(results, dtype=bool) for action, results in is_right.items()}
+    return {action: np.array(results) for action, results in credits.items()}
 
 
 def _layer(moves: Moves, action: str) -> Layer:
@@ -66,19 +75,23 @@ def _layer(moves: Moves, action: str) -> Layer:
     return moves.base
 
 
-def choose(expected: dict[str, bool], is_right: dict[str, np.ndarray]) -> str:
+def choose(expected: dict[str, bool], credits: dict[str, np.ndarray]) -> str:
     """Climb from "keep" to the furthest action that the evidence allows.
 
-    `expected` says whether each looks helpful without labels, and `is_right` which
-    held-out labels it predicts. A sign test compares it with the best action so far.
+    `expected` says whether each looks helpful without labels. A sign test on the held-out
+    `credits` compares it with the best action so far.
     """
     best = "keep"
     for action, looks_helpful in expected.items():
-        wins = np.sum(is_right[action] & ~is_right[best])
-        losses = np.sum(is_right[best] & ~is_right[action])
-        if (wins - losses) / np.sqrt(max(wins + losses, 1)) > (_VETO if looks_helpful else _PROOF):
+        gains = credits[action] - credits[best]
+        if gains.sum() / (np.linalg.norm(gains) or 1.0) > (_VETO if looks_helpful else _PROOF):
             best = action
     return best
+
+
+def _look_picked_by_class(labels: np.ndarray) -> bool:
+    """People often label equally many rows of each class, which says nothing about p0."""
+    return bool(abs(np.mean(labels == 0) - 0.5) <= 0.1)
 
 
 def warn_if_contradicted(p0: float, scores: np.ndarray, labels: np.ndarray) -> None:
@@ -88,8 +101,7 @@ def warn_if_contradicted(p0: float, scores: np.ndarray, labels: np.ndarray) -> N
         shares["the model predicts it for {:.2f} of the rows"] = predicted_share(scores)
     if len(labels):
         share, n_zeros = np.mean(labels == 0), int(np.sum(labels == 0))
-        # People often label equally many rows of each class, which says nothing about p0.
-        is_odd = abs(share - 0.5) > 0.1 and abs(share - p0) > 0.3
+        is_odd = abs(share - p0) > 0.3 and not _look_picked_by_class(labels)
         if is_odd and binomtest(n_zeros, len(labels), p0).pvalue < 1e-3:
             shares["it is {:.2f} of the labels"] = share
     if shares:

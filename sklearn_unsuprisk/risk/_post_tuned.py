@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
+from skorch import NeuralNet
 
 from sklearn_unsuprisk._sklearn import (
     HasMethods,
@@ -37,12 +38,16 @@ from sklearn_unsuprisk.risk._models.base import Tunable
 from sklearn_unsuprisk.risk._models.dispatch import (
     is_trained,
     locate_layer,
-    placed,
     private_copy,
     view,
 )
+from sklearn_unsuprisk.risk._models.scikit import last_step
 from sklearn_unsuprisk.risk._models.supervised import train_base
-from sklearn_unsuprisk.risk._models.transformer import is_transformer, tokenizer_of
+from sklearn_unsuprisk.risk._models.transformer import (
+    TransformerModel,
+    is_transformer,
+    tokenizer_of,
+)
 from sklearn_unsuprisk.risk._moves import Layer, Moves
 
 
@@ -72,7 +77,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
     strategy : {"auto", "threshold", "risk", "published"}, default="auto"
         "auto" decides how far to move. "threshold" and "risk" always take that step,
-        and match `p0` exactly. "published" is Algorithm 1 alone, with nothing to hold
+        however close the model is to `p0`.
+        "published" is Algorithm 1 alone, with nothing to hold
         the model in place; it often costs accuracy.
 
     tune : {"last", "all"}, default="last"
@@ -128,7 +134,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         Share of the tuning rows whose predicted class changed.
 
     estimator_ : object
-        The tuned copy of the model, which works without this library. A model with no
+        The tuned copy of the model, to deploy on its own. A model with no
         last layer to write to, such as a forest, is unchanged here.
 
     last_layer_ : str or None
@@ -314,14 +320,17 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             warnings.warn(
                 f"estimator is fitted, but a copy was retrained on y. {advice}", stacklevel=4
             )
-        self.estimator_, self.last_layer_ = self._locate(placed(model, trainer.device), X)
+        self.estimator_, self.last_layer_ = self._locate(private_copy(model, trainer.device), X)
         return codes
 
     def _locate(self, model: Any, X: Rows) -> tuple[Any, str | None]:
         return locate_layer(model, X, self.last_layer, self.tokenizer_)
 
     def _view(self, model: Any, layer_name: str | None) -> Tunable:
-        return view(model, layer_name, self.tokenizer_, self.mixed_precision)
+        tunable = view(model, layer_name, self.tokenizer_, self.mixed_precision)
+        if isinstance(tunable, TransformerModel):
+            tunable.orient(getattr(self, "classes_", []))
+        return tunable
 
     def _decide(self, model: Tunable, X: Rows, moves: Moves) -> tuple[str, float | None]:
         """Return the action, and the prior that its threshold is to match."""
@@ -345,7 +354,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             part, trainer = take_rows(X, rows), moves.trainer.unobserved()
             labeled = np.flatnonzero(codes != UNLABELED)
             base, _ = train_base(self.estimator, part, labeled, codes, self.classes_, trainer)
-            trial = self._view(*self._locate(placed(base, trainer.device), part))
+            trial = self._view(*self._locate(private_copy(base, trainer.device), part))
             return trial.features(part), Layer(*trial.layer())
 
         results = held_out_results(moves, looks_helpful, retrain)
@@ -417,6 +426,14 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             Equal to `decision_function`, since the threshold is part of the last layer.
         """
         return self.decision_function(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        for name in ("estimator_", "_base_model"):
+            net = last_step(state.get(name))
+            if isinstance(net, NeuralNet) and str(net.device) != "cpu":
+                state[name] = private_copy(state[name], torch.device("cpu"))
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -19,6 +19,12 @@ def split_at(scores: Tensor, p0: float) -> Tensor:
     return torch.ones_like(scores, dtype=torch.bool).scatter_(1, lowest, False)
 
 
+def quadratic(features: Tensor, forms: Tensor) -> Tensor:
+    """Return ``[z, 1] @ Q @ [z, 1]`` for each row z, and each of any number of forms Q."""
+    extended = torch.nn.functional.pad(features, (0, 1), value=1.0)
+    return (extended @ forms * extended).sum(-1)
+
+
 def _moments(features: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
     weights = members.to(features) / members.sum(1, keepdim=True)
     mean = weights @ features
@@ -39,12 +45,11 @@ def gaussian_gain(features: Tensor, is_high: Tensor) -> Tensor:
 def refine_splits(features: Tensor, is_high: Tensor, p0: float) -> tuple[Tensor, Tensor]:
     """Alternate between a Gaussian per side and the split by their likelihood ratio.
 
-    Returns the splits, and for each the matrix Q of its score ``[z, 1] @ Q @ [z, 1]``.
+    Returns the splits, and for each the form of its `quadratic` score.
     """
-    extended = torch.nn.functional.pad(features, (0, 1), value=1.0)
     for _ in range(12):
         forms = _negative_log_density(features, ~is_high) - _negative_log_density(features, is_high)
-        is_high = split_at((extended @ forms * extended).sum(2), p0)
+        is_high = split_at(quadratic(features, forms), p0)
     return is_high, forms
 
 
@@ -70,10 +75,9 @@ class TableScore(PlainModule):
         """Return the input of the last layer."""
         if not self.n_quadratic:
             return components
-        extended = torch.nn.functional.pad(components[:, : self.n_quadratic], (0, 1), value=1.0)
         # Squashed, since the risk takes each group's scores to be Gaussian.
-        quadratic = (extended @ self.form * extended).sum(1).asinh()
-        return torch.column_stack([components, quadratic])
+        squashed = quadratic(components[:, : self.n_quadratic], self.form).asinh()
+        return torch.column_stack([components, squashed])
 
     @torch.no_grad()
     def agree_with(self, scores: np.ndarray, components: np.ndarray) -> None:

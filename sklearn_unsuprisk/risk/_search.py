@@ -14,6 +14,7 @@ from sklearn_unsuprisk.risk._quadratic import (
     N_AXES,
     TableScore,
     gaussian_gain,
+    quadratic,
     refine_splits,
     split_at,
 )
@@ -85,8 +86,7 @@ def _better_quadratic_form(sample: Tensor, linear_splits: Tensor, p0: float) -> 
     if not gains[best] > _QUADRATIC_MARGIN * linear_gains.max().clamp(min=1e-3):
         return None
     form = forms[best]
-    extended = torch.nn.functional.pad(axes, (0, 1), value=1.0)
-    form[-1, -1] -= (extended @ form * extended).sum(1).quantile(p0)
+    form[-1, -1] -= quadratic(axes, form).quantile(p0)
     return form
 
 

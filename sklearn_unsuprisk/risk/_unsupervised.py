@@ -294,10 +294,9 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         sample = rows[:n_population]
         projection, components = _project(X, rows, trainer)
         supervised = _supervised_scores(components, codes[rows])
-        keeps_share = self.p0 is None and supervised is not None
-        self.p0_ = 0.5 if self.p0 is None else float(self.p0)
-        if supervised is not None and keeps_share:
-            self.p0_ = predicted_share(supervised[:n_population])
+        self.p0_, keeps_share = 0.5 if self.p0 is None else float(self.p0), False
+        if self.p0 is None and supervised is not None:
+            self.p0_, keeps_share = predicted_share(supervised[:n_population]), True
         risk = UnsupervisedRiskLoss(self.p0_, self.loss)
         on_sample = RiskProblem(risk, np.arange(n_population), codes[rows])
 
@@ -350,6 +349,8 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         before = self._raw_scores(X)
         risk = UnsupervisedRiskLoss(self.p0_, self.loss)
         problem = RiskProblem(risk, population_rows(codes), codes)
+        if self._projection is not None:
+            self._projection = copy.deepcopy(self._projection).to(trainer.device)
         inputs = X if self._projection is None else apply_module(self._projection, X)
         module = copy.deepcopy(self.net_.module_).to(trainer.device)
         n_steps = len(codes) // RISK_BATCH_SIZE or 1

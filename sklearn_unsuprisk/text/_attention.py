@@ -62,9 +62,11 @@ def cosine_distances(heads: Tensor, contexts: Tensor) -> Tensor:
     return (1 - (heads * normalize(contexts, dim=1)).sum(2)) / 2
 
 
-def train_contexts(documents: Documents, n_heads: int, as_published: bool, trainer: Trainer) -> Net:
-    """Train a new network on normal documents."""
-    directions = documents.directions()
+def train_contexts(
+    documents: Documents, rows: np.ndarray, n_heads: int, as_published: bool, trainer: Trainer
+) -> Net:
+    """Train a new network on these `rows` of the documents, which are normal."""
+    directions = documents.directions()[rows]
     network = CVDDNetwork(directions.shape[1], n_heads).to(trainer.device)
     with warnings.catch_warnings():
         # Repeated documents can leave fewer distinct points than heads, which is harmless.
@@ -74,12 +76,12 @@ def train_contexts(documents: Documents, n_heads: int, as_published: bool, train
         )
     network.contexts.data = normalize(torch.tensor(clusters.cluster_centers_).to(directions), dim=1)
 
-    size = trainer.rows_per_batch(_BATCH_SIZE, len(documents))
-    batches = Batches(documents, [Group(np.arange(len(documents)), size, trainer.rng)])
+    size = trainer.rows_per_batch(_BATCH_SIZE, len(rows))
+    batches = Batches(documents, [Group(rows, size, trainer.rng)])
     recipe = Recipe(adamw(1e-6), lr=1e-3, n_steps=100, n_epochs=10, max_grad_norm=0.5)
     if as_published:
         recipe = replace(recipe, lr=1e-2, n_steps=100 * batches.n_steps, n_epochs=100)
-    schedule = _Schedule(lowers_lr=trainer.lr is None)
+    schedule = _Schedule(lowers_lr=trainer.sets_own_rate)
     identity = torch.eye(n_heads, device=trainer.device)
 
     def objective(distances: Tensor, index: Tensor) -> Tensor:

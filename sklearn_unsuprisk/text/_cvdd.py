@@ -238,9 +238,9 @@ class CVDDOutlierDetector(CalibratedDetector):
                 n_held_out = 0
 
             documents = self._encode(texts[normal])
-            trained_on = documents(np.arange(n_held_out, len(normal)))
+            trained_on = np.arange(n_held_out, len(normal))
             self.net_ = train_contexts(
-                trained_on, self.n_heads, self.strategy == "published", trainer
+                documents, trained_on, self.n_heads, self.strategy == "published", trainer
             )
             heads, directions = self._summarise(
                 chain([documents], map(self._encode, _chunks(texts[mixed])))
@@ -248,7 +248,9 @@ class CVDDOutlierDetector(CalibratedDetector):
             held_out = self._fit_score(
                 heads, directions, len(normal), n_held_out, trainer.at_defaults()
             )
-            self._top_words = context_words(self.net_.module_, trained_on, stop_words)
+            self._top_words = context_words(
+                self.net_.module_, documents(trained_on[:1000]), stop_words
+            )
 
         sampled = np.r_[normal, mixed]
         others = np.setdiff1d(np.arange(len(texts)), sampled)

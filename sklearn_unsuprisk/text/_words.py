@@ -18,7 +18,6 @@ def context_words(
     network: CVDDNetwork, documents: Documents, stop_words: Collection[str]
 ) -> list[list[str]]:
     """Rank words by the attention that they get in each context's nearest documents."""
-    documents = documents(np.arange(min(len(documents), 1000)))
     distances = network(documents)
     # Relative to the other heads, or every context would list the commonest words.
     affinity = (-distances + distances.mean(0)) / distances.std(0, correction=0).clamp(min=1e-9)

@@ -48,15 +48,15 @@ def unwrap(model: Any) -> Any:
 
 def private_copy(model: Any, device: torch.device) -> Any:
     """Return a copy that can be changed, in eval mode on `device`."""
-    return placed(copy.deepcopy(unwrap(model)), device)
+    return _placed(copy.deepcopy(unwrap(model)), device)
 
 
-def placed(model: Any, device: torch.device) -> Any:
+def _placed(model: Any, device: torch.device) -> Any:
     """Unwrap a model of our own, and put any torch part in eval mode on `device`."""
     model = unwrap(model)
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
-        model.steps = [*model.steps[:-1], (name, placed(last, device))]
+        model.steps = [*model.steps[:-1], (name, _placed(last, device))]
     elif isinstance(model, NeuralNet):
         model.check_is_fitted()
         model.device = str(device)
@@ -94,7 +94,11 @@ def view(
         return TransformerModel(model, layer_name or "", tokenizer, mixed_precision)
     if isinstance(model, nn.Module):
         return TorchModel(model, layer_name or "", mixed_precision)
-    if isinstance(model, NeuralNet) and layer_name is not None:
+    if (
+        isinstance(model, NeuralNet)
+        and layer_name is not None
+        and getattr(model, "threshold", 0.5) == 0.5
+    ):
         tunable = TorchModel(model.module_, layer_name, mixed_precision)
         classes = getattr(model, "classes_", None)
         if classes is not None:

@@ -1,12 +1,16 @@
 """scikit-learn's classifiers as tunable models."""
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
+from skorch import NeuralNetBinaryClassifier
 from torch import nn
 
 from sklearn_unsuprisk._sklearn import ACTIVATIONS
@@ -69,7 +73,8 @@ class ScoreOnly(Tunable):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.gives_log_odds = hasattr(model, "predict_proba")
+        uses_margins = getattr(model, "response_method", None) == "decision_function"
+        self.gives_log_odds = hasattr(model, "predict_proba") and not uses_margins
         if not self.gives_log_odds and not hasattr(model, "decision_function"):
             raise TypeError(
                 f"{type(model).__name__} has neither predict_proba nor decision_function, "
@@ -78,9 +83,21 @@ class ScoreOnly(Tunable):
 
     def features(self, X: Rows) -> Rows:
         if not self.gives_log_odds:
-            return np.reshape(self.model.decision_function(X), (-1, 1)).astype(float)
+            margins = np.reshape(self.model.decision_function(X), (-1, 1)).astype(float)
+            return margins - self._own_threshold(0.0)
         high = np.asarray(self.model.predict_proba(X), dtype=float)[:, 1:]
-        return logit(high.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
+        low, top = _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY
+        return logit(high.clip(low, top)) - logit(np.clip(self._own_threshold(0.5), low, top))
+
+    def _own_threshold(self, usual: float) -> float:
+        """Return where the model predicts its second class, which a wrapper may have moved."""
+        threshold = getattr(self.model, "best_threshold_", None)
+        if isinstance(self.model, FixedThresholdClassifier | NeuralNetBinaryClassifier):
+            threshold = self.model.threshold
+        if not isinstance(threshold, Real):
+            return usual
+        is_mirrored = getattr(self.model, "pos_label", None) == self.model.classes_[0]
+        return 2 * usual - float(threshold) if is_mirrored else float(threshold)
 
     def layer(self) -> tuple[np.ndarray, float]:
         return np.ones(1), 0.0
@@ -119,3 +136,8 @@ def transform_for_last_step(pipeline: Any, X: Rows) -> Rows:
         if step not in (None, "passthrough"):
             X = step.transform(X)
     return X
+
+
+def last_step(model: Any) -> Any:
+    """Return the estimator at the end of any nested Pipelines."""
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model

@@ -18,6 +18,7 @@ from sklearn_unsuprisk._training.rows import apply_module, input_dtype, sample_r
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows, check_numeric
 from sklearn_unsuprisk.networks import MLP
+from sklearn_unsuprisk.risk._models.scikit import last_step
 from sklearn_unsuprisk.risk._module_training import imitate
 
 _N_COMPONENTS = 256
@@ -76,7 +77,7 @@ def _train_perceptron(
 
 def _fit(model: Any, X: Rows, codes: np.ndarray, classes: np.ndarray, device: torch.device) -> Any:
     if isinstance(model, Pipeline):
-        if isinstance(model.steps[-1][1], FrozenEstimator):
+        if isinstance(last_step(model), FrozenEstimator):
             raise ValueError(
                 "The Pipeline ends in a frozen model, but its other steps would be refitted. "
                 "Freeze the whole Pipeline: FrozenEstimator(pipeline)."

@@ -11,7 +11,14 @@ from torch import Tensor, nn
 
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._training.net import autocast
-from sklearn_unsuprisk._training.rows import RowSource, as_input, batch_rows, one_score, placement
+from sklearn_unsuprisk._training.rows import (
+    RowSource,
+    as_input,
+    batch_rows,
+    logits_of,
+    one_score,
+    placement,
+)
 from sklearn_unsuprisk._validation import Rows, check_numeric
 from sklearn_unsuprisk.risk._models.base import Tunable, require_two_classes
 
@@ -38,8 +45,7 @@ def _run(module: nn.Module, inputs: Any, layers: dict[str, nn.Linear]) -> tuple[
 
 
 def _as_matrix(output: Any, n_rows: int) -> Tensor:
-    output = output[0] if isinstance(output, tuple | list) else output
-    return getattr(output, "logits", output).reshape(n_rows, -1).float()
+    return logits_of(output).reshape(n_rows, -1).float()
 
 
 def _is_output_of(logits: Tensor, output: Tensor) -> bool:
@@ -53,15 +59,15 @@ def _is_output_of(logits: Tensor, output: Tensor) -> bool:
 class _Logits(nn.Module):
     """Gives the last layer's output, with dropout and batch statistics left off."""
 
-    def __init__(self, module: nn.Module, layers: dict[str, nn.Linear]) -> None:
+    def __init__(self, module: nn.Module, layers: dict[str, nn.Linear], sign: float) -> None:
         super().__init__()
-        self.module, self.layers = module, layers
+        self.module, self.layers, self.sign = module, layers, sign
 
     def train(self, mode: bool = True) -> "_Logits":
         return self
 
     def forward(self, inputs: Any) -> Tensor:
-        return _run(self.module, inputs, self.layers)[1][-1].output
+        return self.sign * _run(self.module, inputs, self.layers)[1][-1].output
 
 
 class TorchModel(Tunable):
@@ -71,6 +77,7 @@ class TorchModel(Tunable):
         super().__init__(module)
         self.layer_name, self.mixed_precision = layer_name, mixed_precision
         self.labels: np.ndarray | None = None
+        self.sign = 1.0
 
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
         if self.labels is None and set(labels) <= {0, 1}:
@@ -128,7 +135,8 @@ class TorchModel(Tunable):
     def layer(self) -> tuple[np.ndarray, float]:
         layer = self._layers[self.layer_name]
         weight = one_score(layer.weight.detach().double().T).cpu().numpy()
-        return weight, 0.0 if layer.bias is None else one_score(layer.bias.double()[None]).item()
+        bias = 0.0 if layer.bias is None else one_score(layer.bias.double()[None]).item()
+        return self.sign * weight, self.sign * bias
 
     @torch.no_grad()
     def set_layer(self, weight: np.ndarray, bias: float) -> None:
@@ -136,12 +144,16 @@ class TorchModel(Tunable):
         if layer.bias is None:
             layer.bias = nn.Parameter(torch.zeros_like(layer.weight[:, 0]))
         # Two logits share the change, so that their sum stays as it was.
-        parts = torch.tensor([1.0] if layer.out_features == 1 else [-0.5, 0.5]).to(layer.weight)
+        parts = self.sign * torch.tensor([1.0] if layer.out_features == 1 else [-0.5, 0.5]).to(
+            layer.weight
+        )
         layer.weight.add_(parts[:, None] * torch.tensor(weight - old_weight).to(parts))
         layer.bias.add_(parts * (bias - old_bias))
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
-        return _Logits(self.model, self._layers), self._source(X)
+        if not any(p.requires_grad for p in self.model.parameters()):
+            self.model.requires_grad_()
+        return _Logits(self.model, self._layers, self.sign), self._source(X)
 
 
 def with_last_layer(module: nn.Module, X: Rows) -> nn.Sequential:

@@ -36,11 +36,18 @@ class TransformerModel(TorchModel):
         super().__init__(model, layer_name, mixed_precision)
         self.tokenizer = tokenizer
 
+    @property
+    def _names(self) -> list[str]:
+        return [name for _, name in sorted(self.model.config.id2label.items())]
+
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
-        names = [name for _, name in sorted(self.model.config.id2label.items())]
-        if len(names) == 2 and set(labels) & set(names):
-            return np.array(names)
+        if len(self._names) == 2 and set(labels) & set(self._names):
+            return np.array(sorted(self._names))
         return super().classes(labels)
+
+    def orient(self, classes: Iterable[Any]) -> None:
+        """Score the second of `classes` high; scikit-learn sorts names, and models needn't."""
+        self.sign = -1.0 if len(self._names) == 2 and list(classes) == self._names[::-1] else 1.0
 
     def _batches(self, X: Rows) -> Iterator[tuple[np.ndarray, Any]]:
         return TokenizedTexts(X, self.tokenizer, self.model).by_length()
