@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.stats import kstest, norm
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
@@ -162,6 +163,19 @@ def test_explain_finds_a_planted_cause(n_features):
     assert set(contributions.idxmin(axis=1)) == {"c3"}
     baselines = detector.score_samples(odd) - contributions.sum(axis=1).to_numpy()
     assert (baselines > detector.offset_).all()
+
+
+def test_explain_takes_wide_sparse_rows():
+    rows = sparse.random_array((200, 1100), density=0.02, random_state=0, format="csr")
+    odd = rows[[150]].toarray()
+    odd[0, 7] = 40
+    assert fit(rows, np.arange(200) < 100).explain(sparse.csr_array(odd)).idxmin(axis=1)[0] == 7
+
+
+def test_one_sided_known_inliers_show_in_the_outlier_share():
+    detector = fit(known=KNOWN & (X[:, 0] > np.median(X[y == 1, 0])))
+    assert detector.outlier_share_ > 2 * np.mean(y == 0)
+    assert flagged(detector, X[y == 0]) > 0.95
 
 
 def test_only_the_p_values_grow_with_the_rows():

@@ -89,6 +89,15 @@ def test_a_timid_model_is_not_swamped_by_the_prior():
     assert tune(timid, X, p0=0.85).score(X, y) > 0.98
 
 
+def test_a_timid_base_trained_at_the_right_prior_is_still_moved():
+    X, y = blobs(2000, p0=0.8)
+    labels = np.where(np.arange(2000) < 100, y, -1)
+    settings = {"p0": np.mean(y[:100] == 0), "unlabeled_label": -1, "random_state": 0}
+    tuned = PostTunedClassifier(LogisticRegression(C=1e-3), **settings).fit(X, labels)
+    assert np.all(tuned.base_decision_function(X) < 0)
+    assert tuned.score(X, y) > 0.93
+
+
 def test_published_strategy_is_algorithm_1():
     X, _ = blobs()
     settings = {"optimizer": torch.optim.SGD, "lr": 0.1, "max_epochs": 20, "batch_size": -1}

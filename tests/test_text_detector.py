@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback
 from support import WORDS, auroc, documents, word_table
 
 from sklearn_unsuprisk import CVDDOutlierDetector
@@ -144,6 +145,34 @@ def test_a_glove_file_equals_its_mapping(tmp_path):
 def test_texts_with_no_known_word_warn():
     with pytest.warns(ConvergenceWarning, match="knows its words"):
         fit(["zzz", "qqq", "xxx yyy"])
+
+
+def test_one_seed_gives_one_model_and_leaves_torch_alone():
+    state = torch.get_rng_state()
+    first = fit().score_samples(TEST)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.manual_seed(1)
+    assert_array_equal(fit().score_samples(TEST), first)
+
+
+def test_failures_are_loud():
+    class Interrupt(Callback):
+        def on_batch_end(self, net, **_):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(callbacks=[Interrupt()])
+    with pytest.raises((ValueError, ConvergenceWarning), match="`lr`"):
+        fit(lr=1e4)
+    with pytest.raises(ValueError, match="CUDA GPU"):
+        fit(device=f"cuda:{torch.cuda.device_count()}")
+    with pytest.raises(ValueError, match="boolean mask"):
+        fit(known=np.ones(300))
+
+
+def test_the_threshold_changes_without_retraining():
+    flags = fit().set_params(contamination=0.2).predict(NORMAL)
+    assert np.mean(flags == -1) == pytest.approx(0.2, abs=0.01)
 
 
 def test_a_routed_search():

@@ -33,7 +33,7 @@ def held_out_results(
     """
     credits: dict[str, list[float]] = {action: [] for action in ("keep", *actions)}
     labeled = np.flatnonzero(moves.codes != UNLABELED)
-    if actions and np.bincount(moves.codes[labeled], minlength=2).min() >= _MIN_LABELS_PER_CLASS:
+    if _labels_could_tell(moves, actions):
         n_population = min(moves.n_population, _ROWS_PER_TRIAL)
         worth = np.ones(2)
         if moves.p0 is not None and _look_picked_by_class(moves.labels):
@@ -65,6 +65,15 @@ def held_out_results(
             if len(credits["keep"]) >= _ENOUGH_HELD_OUT:
                 break
     return {action: np.array(results) for action, results in credits.items()}
+
+
+def _labels_could_tell(moves: Moves, actions: Collection[str]) -> bool:
+    """Whether the actions change enough labeled rows' predictions for a test to matter."""
+    if np.bincount(moves.labels, minlength=2).min() < _MIN_LABELS_PER_CLASS:
+        return False
+    before = moves.base(moves.features) > 0
+    changed = [np.mean((_layer(moves, a)(moves.features) > 0) != before) for a in actions]
+    return bool(max(changed, default=0) * len(moves.labels) >= _VETO**2)
 
 
 def _layer(moves: Moves, action: str) -> Layer:

@@ -108,14 +108,13 @@ class Moves:
         if self.p0 is None:
             return None
         variance = self.p0 * (1 - self.p0)
-        n_labels = len(self.labels) if self.has_seen_labels else 0
-        if (
-            n_labels >= _LABELS_FOR_PRIOR
-            and (np.mean(self.labels == 0) - self.p0) ** 2 <= variance / n_labels
-        ):
-            return None
-        own = np.clip(expit(-self.slope * self.scores).mean(), 1e-9, 1 - 1e-9)
         tolerance = _ROUGHNESS**2 + 0.5 / (self.n_population * variance)
+        if self.has_seen_labels and len(self.labels) >= _LABELS_FOR_PRIOR:
+            noise = variance / len(self.labels)
+            if (np.mean(self.labels == 0) - self.p0) ** 2 <= noise:
+                # It was trained at this prior, so only a gross gap calls for a move.
+                tolerance += 3**2 * noise / variance**2
+        own = np.clip(expit(-self.slope * self.scores).mean(), 1e-9, 1 - 1e-9)
         return None if (logit(own) - logit(self.p0)) ** 2 <= tolerance else self.p0
 
     def placed(self, layer: Layer, share: float | None, features: Rows = None) -> Layer:

@@ -156,7 +156,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     n_features_in_ : int
         Number of columns seen in `fit`, if `X` had columns.
 
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Column names, if `X` had any.
 
     References

@@ -141,7 +141,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
     n_features_in_ : int
         Number of columns seen in `fit`.
 
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Column names, if `X` had any.
 
     References
