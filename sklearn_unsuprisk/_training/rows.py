@@ -74,7 +74,9 @@ def batch_rows(X: Rows, keep_sparse: bool = False) -> int:
     """Return how many rows of X make a batch of bounded memory."""
     if keep_sparse and sparse.issparse(X) and X.shape[1] > MAX_DENSE_COLUMNS:
         return 2048
-    return int(np.clip(_BATCH_VALUES // math.prod(X.shape[1:]), 1, 8192))
+    # A network's activations for images are many times larger than the images.
+    budget = _BATCH_VALUES // 8 if X.ndim > 2 else _BATCH_VALUES
+    return int(np.clip(budget // math.prod(X.shape[1:]), 8, 8192))
 
 
 def map_rows(

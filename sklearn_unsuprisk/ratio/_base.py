@@ -18,7 +18,7 @@ from sklearn_unsuprisk.ratio._training import mean_output, network_input
 
 _MAX_COLUMNS = 768
 _N_COMPONENTS = 128
-_SCORING_ROWS = 1024
+_SCORING_ROWS = 2048
 
 
 class RatioEstimator(TorchEstimator):

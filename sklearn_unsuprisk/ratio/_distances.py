@@ -18,7 +18,7 @@ _N_GROUPS, _N_CORE_GROUPS = 32, 64
 _CORE_GROUP_SIZE, _ROUGH_GROUP_SIZE = 16, 5
 _CORE_SHARE = 0.75
 # Keeps a block of distances in the CPU's cache.
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**19
 
 
 class Closeness(PlainModule):

@@ -61,18 +61,22 @@ class FoldMLPs(PlainModule):
         squashed = rows.abs().log1p_().copysign_(rows)
         return torch.cat([squashed, self._bins(rows).sub_(self.bin_mean).flatten(1)], dim=1)
 
-    def _layers(self, encoded: Tensor) -> Tensor:
-        hidden = torch.baddbmm(self.biases[0], encoded, self.weights[0]).relu_()
-        hidden = torch.baddbmm(self.biases[1], hidden, self.weights[1]).relu_()
-        return torch.baddbmm(self.biases[2], hidden, self.weights[2])[..., 0]
+    def _from_first_layer(self, hidden: Tensor) -> Tensor:
+        # Shape (n_folds, units, rows): products are a third faster with the rows last.
+        hidden = hidden.add_(self.biases[0].mT)
+        for weight, bias in zip(list(self.weights)[1:], list(self.biases)[1:], strict=True):
+            hidden = torch.baddbmm(bias.mT, weight.mT, hidden.relu_())
+        return hidden[:, 0]
 
     def forward(self, rows: Tensor) -> Tensor:
         """Score each part of the rows by its own network."""
-        return self._layers(self._encode(rows).unflatten(0, (self.n_folds, -1)))
+        parts = self._encode(rows).unflatten(0, (self.n_folds, -1))
+        return self._from_first_layer(self.weights[0].mT @ parts.mT)
 
     def score_by_all(self, rows: Tensor) -> Tensor:
         """Score all rows by each network."""
-        return self._layers(self._encode(rows).expand(self.n_folds, -1, -1))
+        hidden = self.weights[0].mT.flatten(0, 1) @ self._encode(rows).T
+        return self._from_first_layer(hidden.view(self.n_folds, -1, len(rows)))
 
     def column_norms(self) -> Tensor:
         """Return the length of the first-layer weights of each column, per fold."""
