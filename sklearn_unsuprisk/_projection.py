@@ -136,8 +136,12 @@ class Projection(PlainModule):
 
 def _principal_axes(scaled: Tensor, n_components: int) -> Tensor:
     if scaled.shape[1] > 512:
-        scaled = _sketch(scaled, min(n_components + 10, *scaled.shape))
-        axes = torch.linalg.svd(scaled.T, full_matrices=False).U[:, :n_components]
+        sketch = _sketch(scaled, min(n_components + 10, *scaled.shape))
+        # Far faster than an SVD of so wide a matrix. Axes that no row spans become zero.
+        values, mixes = (
+            part.flip(-1)[..., :n_components] for part in torch.linalg.eigh(sketch @ sketch.T)
+        )
+        axes = sketch.T @ (mixes * torch.where(values > 1e-10 * values[0], values.rsqrt(), 0.0))
     else:
         axes = torch.linalg.eigh(scaled.T @ scaled).eigenvectors.flip(1)[:, :n_components]
     # The sign is arbitrary, and must not depend on rounding.

@@ -75,5 +75,7 @@ def test_a_search_over_p0_uses_labels(classifier):
     rows, truth = blobs(900, p0=0.2)
     labels = np.where(np.arange(900) < 90, truth, -1)
     model = classifier(unlabeled_label=-1, random_state=0)
+    if classifier is PostTunedClassifier:  # or the labels would veto the wrong values, and all tie
+        model.set_params(strategy="threshold")
     search = GridSearchCV(model, {"p0": [0.8, 0.5, 0.2]}, cv=StratifiedKFold(2), refit=False)
     assert search.fit(rows, labels).best_params_ == {"p0": 0.2}

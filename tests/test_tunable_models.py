@@ -144,6 +144,15 @@ def test_ctrl_c_in_a_base_that_would_swallow_it(monkeypatch):
             PostTunedClassifier(base).fit(X_OLD, Y_OLD)
 
 
+def test_the_default_base_does_not_overfit_many_weak_columns():
+    X, y = blobs(1000, p0=0.5, n_features=20, distance=6)
+    X = np.c_[X, np.random.default_rng(1).normal(size=(1000, 200))]
+    labels = few_labels(y, 20)
+    tuned = PostTunedClassifier(strategy="threshold", unlabeled_label=-1, random_state=0)
+    logistic = LogisticRegression().fit(X[labels != -1], y[labels != -1])
+    assert tuned.fit(X, labels).score(X, y) > logistic.score(X, y) - 0.03
+
+
 def test_raw_text_through_a_pipeline():
     texts = documents("oil", 160) + documents("sport", 40)
     truth = np.repeat(["oil", "sport"], [160, 40])

@@ -1,6 +1,7 @@
 """Train the base model on the labeled rows."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,12 @@ def train_base(
         return _fit(model, X, codes[rows], classes, trainer.device), None
     X = check_numeric(X)
     module = trainer.build(estimator, X)
-    return module, imitate(module, X, codes[rows], trainer, _recipe(len(rows), weight_decay=0.1))
+    recipe = Recipe(adamw(weight_decay=0.1), lr=1e-2, n_steps=_n_steps(len(rows)), decays=True)
+    return module, imitate(module, X, codes[rows], trainer, recipe)
 
 
-def _recipe(n_rows: int, weight_decay: float) -> Recipe:
-    n_steps = int(np.clip(n_rows // 5, 80, 2000))
-    return Recipe(adamw(weight_decay), lr=1e-2, n_steps=n_steps, decays=True)
+def _n_steps(n_rows: int) -> int:
+    return int(np.clip(n_rows // 5, 80, 2000))
 
 
 def _train_perceptron(
@@ -63,7 +64,9 @@ def _train_perceptron(
     network = MLP(components.shape[1]).to(trainer.device)
     # Soft targets keep a network that fits its few labels perfectly from being certain.
     doubt = 1 / (len(rows) + 2)
-    recipe = _recipe(len(rows), weight_decay=min(200 / len(rows), 3.0))
+    # Adam would learn weak components as fast as strong ones, and overfit few labels.
+    sgd = partial(torch.optim.SGD, momentum=0.9, weight_decay=min(1 / (3 * len(rows)), 0.005))
+    recipe = Recipe(sgd, lr=0.3, n_steps=_n_steps(len(rows)), decays=True, max_grad_norm=1.0)
     net = imitate(network, components / unit, doubt + (1 - 2 * doubt) * targets, trainer, recipe)
 
     # Folding the scaling into the first layer leaves a plain network on raw rows.
