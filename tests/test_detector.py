@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.stats import kstest, norm
@@ -11,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
+from sklearn_unsuprisk.ratio._blend import Blend
 
 X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers
 KNOWN = every_third_inlier(y)
@@ -30,11 +32,15 @@ def detector():
     return fit()
 
 
-def test_p_values_are_uniform_on_inliers(detector):
-    assert kstest(detector.p_values(FRESH), "uniform").statistic < 0.06
-    assert kstest(detector.p_values_[(y == 1) & ~KNOWN], "uniform").statistic < 0.06
-    assert np.median(detector.p_values_[y == 0]) < 0.005
-    assert_array_equal(detector.p_values(X) <= 0.05, detector.predict(X) == -1)
+def test_p_values_are_uniform_on_inliers():
+    # Enough rows that chance alone stays well within the bound.
+    rows, labels = blobs(9000, p0=0.15)
+    known = every_third_inlier(labels)
+    detector = fit(rows, known)
+    assert kstest(detector.p_values(FRESH), "uniform").statistic < 0.05
+    assert kstest(detector.p_values_[(labels == 1) & ~known], "uniform").statistic < 0.05
+    assert np.median(detector.p_values_[labels == 0]) < 0.005
+    assert_array_equal(detector.p_values(rows) <= 0.05, detector.predict(rows) == -1)
 
 
 def test_p_values_of_rows_beyond_the_training_sample():
@@ -95,6 +101,20 @@ def test_a_few_known_inliers_expose_a_tight_cluster(n_known):
     rows[240:] = 5 + 0.5 * rows[240:]
     detector = fit(rows, np.arange(300) < n_known)
     assert flagged(detector, rows[240:]) == 1 and flagged(detector, rows[:240]) < 0.1
+
+
+@pytest.mark.parametrize("n_known", [10, 30])
+def test_a_cluster_just_beyond_the_inliers_does_not_pass_for_the_core(n_known):
+    rows = np.random.default_rng(0).normal(size=(1000, 8))
+    rows[800:] = 2 + 0.2 * rows[800:]
+    assert auroc(fit(rows, np.arange(1000) < n_known), rows, np.arange(1000) < 800) > 0.95
+
+
+def test_a_ratio_that_found_no_outliers_cannot_vouch_for_a_distant_row():
+    noise = np.random.default_rng(0).normal(size=(600, 3))
+    blend = Blend.fit(noise, np.arange(600) < 300)
+    typical, distant = blend(torch.tensor([[0.0, 0.0, 0.0], [-1.5, -1.5, 3.0]]))
+    assert distant < typical
 
 
 @pytest.mark.parametrize(("usual", "changed"), [(0, 1), (0, 1e-3), (1e-3, 0.1), (1e6, 1.1e6)])
@@ -176,6 +196,13 @@ def test_one_sided_known_inliers_show_in_the_outlier_share():
     detector = fit(known=KNOWN & (X[:, 0] > np.median(X[y == 1, 0])))
     assert detector.outlier_share_ > 2 * np.mean(y == 0)
     assert flagged(detector, X[y == 0]) > 0.95
+
+
+def test_far_rows_rank_below_inliers_of_a_kind_that_nobody_marked():
+    rows, is_inlier = np.random.default_rng(0).normal(size=(2000, 8)), np.arange(2000) >= 100
+    rows[~is_inlier] *= 3
+    known = is_inlier & (rows[:, 0] > 0) & (np.arange(2000) % 2 == 0)
+    assert auroc(fit(rows, known), rows, is_inlier) > auroc(fit(rows, None), rows, is_inlier) - 0.03
 
 
 def test_only_the_p_values_grow_with_the_rows():

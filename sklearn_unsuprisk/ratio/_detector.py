@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import zip_longest
 from numbers import Real
 from typing import Any, Self, cast
 
@@ -138,8 +139,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         The bound used in training; None if there is no ratio.
 
     blend_ : dict
-        Each term's share of the score: "ratio", "near" and "broad" (distances to the
-        nearest and to many known inliers), and "core".
+        Each term's share of the score: "ratio", "near" (distance to the nearest known
+        inliers) and "core" (distance to the dense rows).
 
     net_ : skorch.NeuralNet or None
         Holds the networks of all folds; None if there is no ratio.
@@ -339,11 +340,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
                 raise ValueError(f"{message} Mark more, or use blend=True.")
             warnings.warn(f"{message} `module` is unused; the score is a distance.", stacklevel=2)
 
-        self._blend, shares = None, np.eye(len(TERMS))[-1]
-        if self.blend:
-            blend, shares = Blend.fit(terms, is_known)
-            self._blend = blend.to(trainer.device)
-        self.blend_ = dict.fromkeys(TERMS, 0.0) | dict(zip(TERMS, shares.tolist(), strict=False))
+        self._blend = Blend.fit(terms, is_known).to(trainer.device) if self.blend else None
+        shares = [0.0, 0.0, 1.0] if self._blend is None else self._blend.shares.tolist()
+        self.blend_ = dict(zip_longest(TERMS, shares, fillvalue=0.0))
         held_out = self._combine(torch.tensor(terms, device=trainer.device)).cpu().numpy()
 
         if has_ratio and is_known.sum() >= MIN_CALIBRATION_ROWS:

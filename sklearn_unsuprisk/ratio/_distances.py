@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 
 from sklearn_unsuprisk._held_out import MIN_KNOWN_ROWS
@@ -14,7 +13,7 @@ from sklearn_unsuprisk._plain_module import PlainModule
 _ANCHOR_VALUES, _ANCHOR_RANGE = 2**15, (1024, 2048)
 # With this many known inliers the core has almost no weight, so a token one will do.
 _MANY_KNOWN = 200
-_N_GROUPS, _N_CORE_GROUPS = 32, 64
+_N_CORE_GROUPS, _N_TOKEN_GROUPS = 64, 8
 _CORE_GROUP_SIZE, _ROUGH_GROUP_SIZE = 16, 5
 _CORE_SHARE = 0.75
 # Keeps a block of distances in the CPU's cache.
@@ -22,12 +21,12 @@ _BLOCK_VALUES = 2**19
 
 
 class Closeness(PlainModule):
-    """Negative log distances to anchor rows, as columns (core, near, broad).
+    """Negative log distances to anchor rows, as columns (core, near).
 
     A distance is the mean, over groups of anchors, of the distance to each group's nearest.
     That behaves like a k-th neighbour distance, with k the number of groups, and costs
-    only a minimum. "core" uses small groups from the densest rows of all. "near" and
-    "broad" use the known inliers in 2 and in up to 32 groups; without any they are absent.
+    only a minimum. "core" uses small groups from the densest rows of all. "near" uses
+    the known inliers in two groups; without any it is absent.
     """
 
     weight: Tensor
@@ -40,7 +39,7 @@ class Closeness(PlainModule):
         n_anchors = math.prod(core_shape) + math.prod(known_shape)
         self.register_buffer("weight", torch.ones(n_features, dtype=torch.float64))
         self.register_buffer("anchors", torch.zeros(n_anchors, n_features, dtype=torch.float64))
-        self.register_buffer("floor", torch.zeros(3 if known_shape[0] else 1, dtype=torch.float64))
+        self.register_buffer("floor", torch.zeros(2 if known_shape[0] else 1, dtype=torch.float64))
 
     @classmethod
     def fit(
@@ -52,21 +51,24 @@ class Closeness(PlainModule):
         ]
         known_groups = np.empty((0, 0), dtype=int)
         if len(known) >= MIN_KNOWN_ROWS:
-            n_groups = 2 * min(_N_GROUPS // 2, len(known) // 4)
-            known_groups = np.resize(known, (n_groups, math.ceil(len(known) / n_groups)))
-        weight = torch.ones_like(scaled[0])
+            known_groups = np.resize(known, (2, math.ceil(len(known) / 2)))
 
         # Clustered outliers would vouch for each other, so the core leaves out the rows that
-        # are sparsest, or furthest from a few known inliers.
+        # are further from a few known inliers than any of those is, and the sparsest.
         rows = np.arange(min(len(scaled), 4000))
-        guides = known_groups if len(known) < _MANY_KNOWN else known_groups[:0]
-        _, rough = cls._measure(scaled, weight, _groups(rows, _ROUGH_GROUP_SIZE, rng), guides)
-        remoteness = rankdata(rough[rows, ::2], axis=0).max(1)
-        core = np.argsort(remoteness)[: max(round(_CORE_SHARE * len(rows)), 2)]
+        n_core = max(round(_CORE_SHARE * len(rows)), 2)
+        if MIN_KNOWN_ROWS <= len(known) < _MANY_KNOWN:
+            remoteness = cls._roughly(scaled, known, rng)
+            typical, furthest = np.quantile(remoteness[known], [0.5, 1])
+            is_within = remoteness[rows] <= furthest + 0.3 * (furthest - typical)
+            rows = np.union1d(rows[is_within], known)
+        remoteness = cls._roughly(scaled[rows], np.arange(len(rows)), rng)
+        core = rows[np.argsort(remoteness)[:n_core]]
         core_groups = _groups(core, _CORE_GROUP_SIZE, rng)[
-            : 2 if len(known) >= _MANY_KNOWN else None
+            : _N_TOKEN_GROUPS if len(known) >= _MANY_KNOWN else None
         ]
 
+        weight = torch.ones_like(scaled[0])
         if len(known_groups):
             # Columns on which inliers agree count for more.
             trust = len(known) / (len(known) + 20)
@@ -76,6 +78,12 @@ class Closeness(PlainModule):
         floor = 0.05 * np.quantile(distances, 0.75, axis=0).clip(min=0.02)
         self.floor.copy_(torch.tensor(floor))
         return self, -np.log(distances + floor)
+
+    @classmethod
+    def _roughly(cls, scaled: Tensor, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return every row's distance to small groups of `rows`."""
+        groups = _groups(rows, _ROUGH_GROUP_SIZE, rng)
+        return cls._measure(scaled, torch.ones_like(scaled[0]), groups, groups[:0, :0])[1][:, 0]
 
     @classmethod
     def _measure(
@@ -113,8 +121,7 @@ class Closeness(PlainModule):
         core, known = distances[: self.core_shape[0]], distances[self.core_shape[0] :]
         if not len(known):
             return core.mean(0)[:, None]
-        near = known.unflatten(0, (2, -1)).amin(1)
-        return torch.column_stack([core.mean(0), near.mean(0), known.mean(0)])
+        return torch.column_stack([core.mean(0), known.mean(0)])
 
 
 def _groups(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
