@@ -34,7 +34,13 @@ def test_p0_out_of_range(classifier, p0):
 
 @pytest.mark.parametrize(
     ("marker", "container"),
-    [(-1, list), ("?", pd.Series), (np.nan, pd.Categorical), (-1, lambda v: v.astype(str))],
+    [
+        (-1, list),
+        ("?", pd.Series),
+        (np.nan, pd.Categorical),
+        (pd.NA, lambda v: pd.Series(v, dtype="string")),
+        (-1, lambda v: v.astype(str)),
+    ],
 )
 def test_string_labels_with_any_marker(classifier, marker, container):
     labels = container(np.where(few_labels(y) == -1, marker, NAMES[y]))

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
@@ -52,7 +53,7 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         **TorchEstimator._parameter_constraints,
         "p0": [Interval(Real, 0, 1, closed="neither"), None],
         "loss": [StrOptions({"hinge", "exponential", "logistic"})],
-        "unlabeled_label": [Real, str, None],
+        "unlabeled_label": [Real, str, type(pd.NA), None],
     }
 
     def predict(self, X: Rows) -> np.ndarray:
