@@ -159,7 +159,9 @@ class Moves:
         """
         pull = _PULL
         if self.has_seen_labels:
-            pull = 0.05 + 4 * len(self.labels) / min(self.n_population, 2000)
+            # A split at a guessed share deserves less freedom than one at a known share.
+            pull = 0.2 if self.p0 is None else 0.05
+            pull += 4 * len(self.labels) / min(self.n_population, 2000)
         _, problem = self.problem(_RISK_ROWS, pull)
         projection, spread = self._projection, self.spread
         unit = self._components[:, 0].std() or 1.0
