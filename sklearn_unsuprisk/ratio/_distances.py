@@ -16,6 +16,7 @@ _MANY_KNOWN = 200
 _N_CORE_GROUPS, _N_TOKEN_GROUPS = 64, 8
 _CORE_GROUP_SIZE, _ROUGH_GROUP_SIZE = 16, 5
 _CORE_SHARE = 0.75
+_CHANCE_OF_MISSING = 0.25
 # Keeps a block of distances in the CPU's cache.
 _BLOCK_VALUES = 2**19
 
@@ -53,17 +54,7 @@ class Closeness(PlainModule):
         if len(known) >= MIN_KNOWN_ROWS:
             known_groups = np.resize(known, (2, math.ceil(len(known) / 2)))
 
-        # Clustered outliers would vouch for each other, so the core leaves out the rows that
-        # are further from a few known inliers than any of those is, and the sparsest.
-        rows = np.arange(min(len(scaled), 4000))
-        n_core = max(round(_CORE_SHARE * len(rows)), 2)
-        if MIN_KNOWN_ROWS <= len(known) < _MANY_KNOWN:
-            remoteness = cls._roughly(scaled, known, rng)
-            typical, furthest = np.quantile(remoteness[known], [0.5, 1])
-            is_within = remoteness[rows] <= furthest + 0.3 * (furthest - typical)
-            rows = np.union1d(rows[is_within], known)
-        remoteness = cls._roughly(scaled[rows], np.arange(len(rows)), rng)
-        core = rows[np.argsort(remoteness)[:n_core]]
+        core = cls._core_rows(scaled, known if len(known) < _MANY_KNOWN else known[:0], rng)
         core_groups = _groups(core, _CORE_GROUP_SIZE, rng)[
             : _N_TOKEN_GROUPS if len(known) >= _MANY_KNOWN else None
         ]
@@ -78,6 +69,27 @@ class Closeness(PlainModule):
         floor = 0.05 * np.quantile(distances, 0.75, axis=0).clip(min=0.02)
         self.floor.copy_(torch.tensor(floor))
         return self, -np.log(distances + floor)
+
+    @classmethod
+    def _core_rows(cls, scaled: Tensor, guides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the densest rows, less any cluster that the known `guides` show to be alien."""
+        rows = np.arange(min(len(scaled), 4000))
+        n_core = max(round(_CORE_SHARE * len(rows)), 2)
+
+        def densest(among: np.ndarray) -> np.ndarray:
+            remoteness = cls._roughly(scaled[among], np.arange(len(among)), rng)
+            return among[np.argsort(remoteness)[:n_core]]
+
+        core = densest(rows)
+        if len(guides) < MIN_KNOWN_ROWS:
+            return core
+        remoteness = cls._roughly(scaled, guides, rng)
+        typical, furthest = np.quantile(remoteness[guides], [0.5, 1])
+        is_near = remoteness <= furthest + 0.3 * (furthest - typical)
+        # A few guides can easily miss a small group of inliers, but hardly a large one.
+        if is_near[core].mean() ** len(guides) > _CHANCE_OF_MISSING:
+            return core
+        return densest(np.union1d(rows[is_near[rows]], guides))
 
     @classmethod
     def _roughly(cls, scaled: Tensor, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
