@@ -21,8 +21,8 @@ from transformers import (
 )
 
 from sklearn_unsuprisk import PostTunedClassifier
+from sklearn_unsuprisk._models.transformer import TransformerModel
 from sklearn_unsuprisk._tokens import TokenizedTexts
-from sklearn_unsuprisk.risk._models.transformer import TransformerModel
 
 METRICS = {
     "mrpc": {"accuracy": accuracy_score, "F1": f1_score},

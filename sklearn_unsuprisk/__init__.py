@@ -1,10 +1,10 @@
 """scikit-learn estimators for plenty of unlabeled rows and few labels or none."""
 
-from sklearn_unsuprisk.ratio._detector import D3REOutlierDetector
+from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
+from sklearn_unsuprisk.classify._unsupervised import UnsupervisedRiskClassifier
+from sklearn_unsuprisk.detect._detector import D3REOutlierDetector
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 from sklearn_unsuprisk.ratio._weights import importance_weights
-from sklearn_unsuprisk.risk._post_tuned import PostTunedClassifier
-from sklearn_unsuprisk.risk._unsupervised import UnsupervisedRiskClassifier
 from sklearn_unsuprisk.text._cvdd import CVDDOutlierDetector
 
 __version__ = "0.1.0"

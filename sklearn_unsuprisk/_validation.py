@@ -17,7 +17,9 @@ Rows: TypeAlias = Any
 UNLABELED = -1
 
 
-def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int = 1) -> Rows:
+def check_numeric(
+    X: Rows, estimator: BaseEstimator | None = None, min_rows: int = 1, allow_nan: bool = False
+) -> Rows:
     """Return X as a finite array or CSR matrix, in its own dtype and uncopied."""
     dtype: Any = "numeric"
     if isinstance(X, pd.DataFrame):
@@ -31,6 +33,7 @@ def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int
                 accept_sparse="csr",
                 dtype=dtype,
                 allow_nd=True,
+                ensure_all_finite="allow-nan" if allow_nan else True,
                 ensure_min_samples=min_rows,
                 estimator=estimator,
                 input_name="X",
@@ -42,7 +45,7 @@ def check_numeric(X: Rows, estimator: BaseEstimator | None = None, min_rows: int
     if rows.dtype.kind in "mM":
         raise ValueError("X holds dates or durations. Convert them to numbers first.")
     if rows.dtype in (object, np.longdouble):  # torch has neither; None becomes NaN
-        return check_numeric(rows.astype(np.float64), estimator)
+        return check_numeric(rows.astype(np.float64), estimator, allow_nan=allow_nan)
     return rows
 
 

@@ -14,12 +14,12 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array, column_or_1d
 
+from sklearn_unsuprisk._models.dispatch import log_odds_of
+from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._validation import Rows, split_labels
+from sklearn_unsuprisk.classify._mixture import fit_two_gaussians
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
-from sklearn_unsuprisk.risk._mixture import fit_two_gaussians
-from sklearn_unsuprisk.risk._models.dispatch import log_odds_of
-from sklearn_unsuprisk.risk._models.scikit import last_step
 
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
 

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_unsuprisk._models.scikit import transform_for_last_step
 from sklearn_unsuprisk._validation import Rows, check_mask
-from sklearn_unsuprisk.risk._mixture import fit_two_gaussians
-from sklearn_unsuprisk.risk._models.scikit import transform_for_last_step
-from sklearn_unsuprisk.risk._post_tuned import PostTunedClassifier
+from sklearn_unsuprisk.classify._mixture import fit_two_gaussians
+from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 
 __all__ = ["OutlierScoreDisplay", "ScoreDistributionDisplay"]
 

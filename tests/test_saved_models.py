@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import CASES, blobs, documents, small_net, word_table
 
 from sklearn_unsuprisk import CVDDOutlierDetector, D3REOutlierDetector, UnsupervisedRiskClassifier
-from sklearn_unsuprisk._training.state import FORMAT_VERSION
+from sklearn_unsuprisk._saved.state import FORMAT_VERSION
 from sklearn_unsuprisk.networks import MLP, LeNet
 
 FOLDER = Path(__file__).parent / "saved_models"

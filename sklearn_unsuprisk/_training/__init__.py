@@ -1,1 +1,1 @@
-"""What all estimators share: batching, the skorch net, seeding and saved state."""
+"""What all estimators share: batching, the skorch net and seeding."""

@@ -1,6 +1,7 @@
 """The base class of all estimators: shared settings, safe fitting and saving."""
 
 import functools
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -13,9 +14,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
+from sklearn_unsuprisk._saved.state import FORMAT_VERSION, from_plain, to_plain
 from sklearn_unsuprisk._sklearn import Interval, Options
 from sklearn_unsuprisk._training.net import Net
-from sklearn_unsuprisk._training.state import FORMAT_VERSION, from_plain, to_plain
 from sklearn_unsuprisk._training.trainer import Trainer
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -67,6 +68,9 @@ class TorchEstimator(BaseEstimator):
     verbose: int
     net_: Net | None
 
+    # The fitted attributes that the saved format holds. Subclasses add theirs.
+    _schema: tuple[str, ...] = ("n_features_in_", "feature_names_in_", "_table", "net_")
+
     _parameter_constraints: dict[str, list[Any]] = {
         "optimizer": [callable, None],
         "lr": [Interval(Real, 0, None, closed="neither"), None],
@@ -88,6 +92,17 @@ class TorchEstimator(BaseEstimator):
         """skorch's record of each training epoch; empty if no network was trained."""
         check_is_fitted(self)
         return History() if self.net_ is None else self.net_.history
+
+    @property
+    def column_kinds_(self) -> dict[Any, str]:
+        """How each column was read, by name or position. Empty if they are taken as they are.
+
+        A kind is "number", "category", "one-hot" or "date", or "identifier" or "empty" for a
+        column that is left out.
+        """
+        check_is_fitted(self)
+        table = getattr(self, "_table", None)
+        return {} if table is None else table.kinds_by_name()
 
     @contextmanager
     def _trainer(self, n_rows_seen: int = 0) -> Iterator[Trainer]:
@@ -113,8 +128,14 @@ class TorchEstimator(BaseEstimator):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: to_plain(value) for name, value in vars(self).items()}
-        return {**state, "_format_version": FORMAT_VERSION}
+        # "others" is whatever scikit-learn, a subclass or the user has attached.
+        others = to_plain(vars(self))
+        return {
+            "_format_version": FORMAT_VERSION,
+            "parameters": {name: others.pop(name) for name in self._get_param_names()},
+            "fitted": {name: others.pop(name) for name in self._schema if name in others},
+            "others": others,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -125,13 +146,15 @@ class TorchEstimator(BaseEstimator):
                 f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
                 "Upgrade sklearn-unsuprisk to load it."
             )
+        if version < FORMAT_VERSION:
+            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{version}")
+            state = old_format.migrate(self, state)
+        vars(self).update(from_plain(state["parameters"], None))
         try:
-            device = resolve_device(from_plain(state["device"], None))
+            device = resolve_device(self.device)
         except ValueError:  # trained on a GPU that this machine lacks
             device = torch.device("cpu")
-        parameters = self._get_param_names()
-        for name, value in state.items():
-            setattr(self, name, from_plain(value, None if name in parameters else device))
+        vars(self).update(from_plain(state["fitted"] | state["others"], device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

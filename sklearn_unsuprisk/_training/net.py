@@ -52,8 +52,8 @@ class Net(NeuralNet):
         )
         return net.initialize()
 
-    @property
-    def _default_callbacks(self) -> list[tuple[str, Any]]:
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        """Leave out skorch's loss scoring and printing, which read the device every step."""
         return [("epoch_timer", EpochTimer())]
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **_: Any) -> "Net":

@@ -26,6 +26,11 @@ def placement(module: nn.Module) -> tuple[torch.dtype, torch.device]:
     return torch.float32, torch.device("cpu")
 
 
+def scoring_dtype(device: torch.device) -> torch.dtype:
+    """Return float64, so that a row's score doesn't depend on its batch, except on a GPU."""
+    return torch.float64 if device.type == "cpu" else torch.float32
+
+
 def to_tensor(
     rows: Rows, dtype: torch.dtype, device: torch.device, keep_sparse: bool = False
 ) -> Tensor:

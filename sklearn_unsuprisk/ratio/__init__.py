@@ -1,1 +1,1 @@
-"""Density ratios, and outlier detection with them."""
+"""The deep density ratio, and importance weights."""

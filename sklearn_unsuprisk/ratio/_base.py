@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._projection import Projection
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
+from sklearn_unsuprisk._table.projection import Projection
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import apply_module, as_input, batch_rows, map_rows

@@ -13,8 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._reservoir import add_rows
 from sklearn_unsuprisk._sklearn import Interval, check_sample_weight
+from sklearn_unsuprisk._table.reservoir import add_rows
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Recipe, adamw
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_rows, split_labels

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.rows import one_score
 
 _HIDDEN = (64, 32)

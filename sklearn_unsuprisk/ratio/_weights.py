@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sklearn_unsuprisk._reservoir import stack_rows
+from sklearn_unsuprisk._table.reservoir import stack_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 

@@ -15,8 +15,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
-from sklearn_unsuprisk._outlier_base import CalibratedDetector
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._tokens import check_texts
 from sklearn_unsuprisk._training.estimator import all_or_nothing
@@ -24,6 +22,8 @@ from sklearn_unsuprisk._training.net import Net, autocast
 from sklearn_unsuprisk._training.rows import map_rows, placement, sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, check_mask, warn_if_constant
+from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
 from sklearn_unsuprisk.text._attention import cosine_distances, train_contexts
 from sklearn_unsuprisk.text._documents import Documents
 from sklearn_unsuprisk.text._encoders import load_encoder

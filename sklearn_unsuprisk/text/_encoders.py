@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_array
 from torch import Tensor
 
-from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._tokens import TokenizedTexts, import_transformers
 from sklearn_unsuprisk.text._documents import Documents
 

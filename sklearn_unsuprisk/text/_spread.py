@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._saved.parts import PlainModule
 
 _FLOOR = 1e-6
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.rows import apply_module
 
 N_AXES = 20

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_unsuprisk._models.torch_module import TorchModel
 from sklearn_unsuprisk._tokens import TokenizedTexts, import_transformers
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.risk._models.torch_module import TorchModel
 
 
 def is_transformer(model: Any) -> bool:

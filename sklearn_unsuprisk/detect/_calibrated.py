@@ -10,10 +10,10 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_unsuprisk._held_out import MIN_CALIBRATION_ROWS, likely_inliers
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, split_labels
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, likely_inliers
 
 _MAX_KEPT_SCORES = 20_000
 

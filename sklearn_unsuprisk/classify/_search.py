@@ -7,10 +7,10 @@ from torch import Tensor
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
 from sklearn_unsuprisk._validation import UNLABELED
-from sklearn_unsuprisk.risk._graph import NeighborGraph
-from sklearn_unsuprisk.risk._linear import LinearSolutions, minimise_linear
-from sklearn_unsuprisk.risk._objective import RiskProblem
-from sklearn_unsuprisk.risk._quadratic import (
+from sklearn_unsuprisk.classify._graph import NeighborGraph
+from sklearn_unsuprisk.classify._linear import LinearSolutions, minimise_linear
+from sklearn_unsuprisk.classify._objective import RiskProblem
+from sklearn_unsuprisk.classify._quadratic import (
     N_AXES,
     TableScore,
     gaussian_gain,

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
+from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._table.projection import WILD_LIMIT, Projection
 from sklearn_unsuprisk._training.rows import apply_module, one_score
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import UNLABELED, Rows
+from sklearn_unsuprisk.classify._base import predicted_share
+from sklearn_unsuprisk.classify._linear import minimise_linear
+from sklearn_unsuprisk.classify._mixture import fit_two_gaussians, matching_offset, splitting_offset
+from sklearn_unsuprisk.classify._module_training import minimise_risk
+from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.networks import MLP
-from sklearn_unsuprisk.risk._base import predicted_share
-from sklearn_unsuprisk.risk._linear import minimise_linear
-from sklearn_unsuprisk.risk._mixture import fit_two_gaussians, matching_offset, splitting_offset
-from sklearn_unsuprisk.risk._models.base import Tunable
-from sklearn_unsuprisk.risk._module_training import minimise_risk
-from sklearn_unsuprisk.risk._objective import RiskProblem
 
 _RIDGE = 0.02
 _N_COMPONENTS = 64

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_unsuprisk._models.base import Tunable, require_two_classes
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._training.net import autocast
 from sklearn_unsuprisk._training.rows import (
@@ -20,7 +21,6 @@ from sklearn_unsuprisk._training.rows import (
     placement,
 )
 from sklearn_unsuprisk._validation import Rows, check_numeric
-from sklearn_unsuprisk.risk._models.base import Tunable, require_two_classes
 
 
 class _Call(NamedTuple):

@@ -9,8 +9,8 @@ from scipy.stats import binomtest
 from sklearn.model_selection import StratifiedKFold
 
 from sklearn_unsuprisk._validation import UNLABELED, Rows
-from sklearn_unsuprisk.risk._base import predicted_share
-from sklearn_unsuprisk.risk._moves import Layer, Moves
+from sklearn_unsuprisk.classify._base import predicted_share
+from sklearn_unsuprisk.classify._moves import Layer, Moves
 
 _N_FOLDS = 5
 _MIN_LABELS_PER_CLASS = 8

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer
-from sklearn_unsuprisk.risk._objective import RiskProblem
+from sklearn_unsuprisk.classify._objective import RiskProblem
 
 _BATCH_SIZE = 3000
 

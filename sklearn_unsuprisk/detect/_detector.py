@@ -14,15 +14,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._held_out import (
-    MIN_CALIBRATION_ROWS,
-    MIN_KNOWN_ROWS,
-    inlier_share,
-    likely_inliers,
-    separation,
-)
-from sklearn_unsuprisk._outlier_base import CalibratedDetector
-from sklearn_unsuprisk._reservoir import (
+from sklearn_unsuprisk._sklearn import Interval, StrOptions
+from sklearn_unsuprisk._table.reservoir import (
     Reservoir,
     add_rows,
     in_proportion,
@@ -30,16 +23,23 @@ from sklearn_unsuprisk._reservoir import (
     mark_used,
     shrink,
 )
-from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.rows import map_rows, to_tensor
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask, check_rows
+from sklearn_unsuprisk.detect._blend import TERMS, Blend
+from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
+from sklearn_unsuprisk.detect._distances import Closeness
+from sklearn_unsuprisk.detect._explain import contributions, rows_per_call
+from sklearn_unsuprisk.detect._held_out import (
+    MIN_CALIBRATION_ROWS,
+    MIN_KNOWN_ROWS,
+    inlier_share,
+    likely_inliers,
+    separation,
+)
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._base import RatioEstimator
-from sklearn_unsuprisk.ratio._blend import TERMS, Blend
-from sklearn_unsuprisk.ratio._distances import Closeness
-from sklearn_unsuprisk.ratio._explain import contributions, rows_per_call
 from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings
 
 # Outliers are few, so longer or freer training learns noise.

@@ -12,15 +12,15 @@ from sklearn.pipeline import Pipeline
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
-from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
+from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._sklearn import take_rows
+from sklearn_unsuprisk._table.projection import WILD_LIMIT, Projection
 from sklearn_unsuprisk._training.net import Net, fit_interruptibly
 from sklearn_unsuprisk._training.rows import apply_module, input_dtype, sample_rows
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows, check_numeric
+from sklearn_unsuprisk.classify._module_training import imitate
 from sklearn_unsuprisk.networks import MLP
-from sklearn_unsuprisk.risk._models.scikit import last_step
-from sklearn_unsuprisk.risk._module_training import imitate
 
 _N_COMPONENTS = 256
 

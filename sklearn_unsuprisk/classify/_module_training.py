@@ -10,7 +10,7 @@ from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import RowSource, one_score
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.risk._objective import RiskProblem
+from sklearn_unsuprisk.classify._objective import RiskProblem
 
 RISK_BATCH_SIZE = 1024
 

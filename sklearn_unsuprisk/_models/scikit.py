@@ -13,10 +13,10 @@ from sklearn.utils.validation import validate_data
 from skorch import NeuralNetBinaryClassifier
 from torch import nn
 
+from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._sklearn import ACTIVATIONS
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows, check_numeric
-from sklearn_unsuprisk.risk._models.base import Tunable
 
 # A forest's votes of 0 and 1 need finite log odds.
 _SMALLEST_PROBABILITY = 1e-6

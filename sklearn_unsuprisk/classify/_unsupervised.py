@@ -14,9 +14,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sklearn_unsuprisk._projection import WILD_LIMIT, Projection
-from sklearn_unsuprisk._reservoir import Reservoir, add_rows, is_stale, mark_used
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
+from sklearn_unsuprisk._table.projection import WILD_LIMIT, Projection
+from sklearn_unsuprisk._table.reservoir import Reservoir, add_rows, is_stale, mark_used
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import (
@@ -36,19 +36,19 @@ from sklearn_unsuprisk._validation import (
     encode_labels,
     warn_if_constant,
 )
-from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
-from sklearn_unsuprisk.networks import MLP
-from sklearn_unsuprisk.risk._base import (
+from sklearn_unsuprisk.classify._base import (
     RiskClassifier,
     population_rows,
     predicted_share,
     training_rows,
 )
-from sklearn_unsuprisk.risk._graph import NeighborGraph
-from sklearn_unsuprisk.risk._mixture import fit_two_gaussians, matching_offset, splitting_offset
-from sklearn_unsuprisk.risk._module_training import RISK_BATCH_SIZE, imitate, minimise_risk
-from sklearn_unsuprisk.risk._objective import RiskProblem
-from sklearn_unsuprisk.risk._search import GRAPH_ROWS, search_table_score
+from sklearn_unsuprisk.classify._graph import NeighborGraph
+from sklearn_unsuprisk.classify._mixture import fit_two_gaussians, matching_offset, splitting_offset
+from sklearn_unsuprisk.classify._module_training import RISK_BATCH_SIZE, imitate, minimise_risk
+from sklearn_unsuprisk.classify._objective import RiskProblem
+from sklearn_unsuprisk.classify._search import GRAPH_ROWS, search_table_score
+from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
+from sklearn_unsuprisk.networks import MLP
 
 _N_COMPONENTS = 100
 _TIE_BREAK = 0.02

@@ -14,7 +14,7 @@ from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
-from sklearn_unsuprisk.risk._mixture import mixture_gain
+from sklearn_unsuprisk.classify._mixture import mixture_gain
 
 
 def population_rows(codes: np.ndarray) -> np.ndarray:

@@ -6,13 +6,13 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from sklearn_unsuprisk._held_out import (
+from sklearn_unsuprisk._saved.parts import PlainModule
+from sklearn_unsuprisk.detect._held_out import (
     MIN_CALIBRATION_ROWS,
     inlier_share,
     likely_inliers,
     separation,
 )
-from sklearn_unsuprisk._plain_module import PlainModule
 
 TERMS = ("core", "near", "ratio")
 _CORE, _NEAR, _RATIO = range(len(TERMS))

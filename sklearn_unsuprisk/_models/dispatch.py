@@ -14,22 +14,22 @@ from sklearn.utils.validation import check_is_fitted
 from skorch import NeuralNet
 from torch import nn
 
-from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, take_rows
-from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.risk._models.base import Tunable, require_two_classes
-from sklearn_unsuprisk.risk._models.scikit import (
+from sklearn_unsuprisk._models.base import Tunable, require_two_classes
+from sklearn_unsuprisk._models.scikit import (
     LinearModel,
     Perceptron,
     Piped,
     ScoreOnly,
     transform_for_last_step,
 )
-from sklearn_unsuprisk.risk._models.torch_module import TorchModel, with_last_layer
-from sklearn_unsuprisk.risk._models.transformer import (
+from sklearn_unsuprisk._models.torch_module import TorchModel, with_last_layer
+from sklearn_unsuprisk._models.transformer import (
     TransformerModel,
     is_transformer,
     tokenizer_of,
 )
+from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, take_rows
+from sklearn_unsuprisk._validation import Rows
 
 
 def is_trained(estimator: Any) -> bool:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_unsuprisk._held_out import MIN_KNOWN_ROWS
-from sklearn_unsuprisk._plain_module import PlainModule
+from sklearn_unsuprisk._saved.parts import PlainModule
+from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
 
 # Anchors times columns is the cost of scoring a row.
 _ANCHOR_VALUES, _ANCHOR_RANGE = 2**15, (1024, 2048)

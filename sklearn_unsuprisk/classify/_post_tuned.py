@@ -14,6 +14,19 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch import NeuralNet
 
+from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.dispatch import (
+    is_trained,
+    locate_layer,
+    private_copy,
+    view,
+)
+from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._models.transformer import (
+    TransformerModel,
+    is_transformer,
+    tokenizer_of,
+)
 from sklearn_unsuprisk._sklearn import (
     HasMethods,
     Interval,
@@ -32,23 +45,10 @@ from sklearn_unsuprisk._validation import (
     split_labels,
     warn_if_constant,
 )
-from sklearn_unsuprisk.risk._base import RiskClassifier, training_rows
-from sklearn_unsuprisk.risk._choice import choose, held_out_results, warn_if_contradicted
-from sklearn_unsuprisk.risk._models.base import Tunable
-from sklearn_unsuprisk.risk._models.dispatch import (
-    is_trained,
-    locate_layer,
-    private_copy,
-    view,
-)
-from sklearn_unsuprisk.risk._models.scikit import last_step
-from sklearn_unsuprisk.risk._models.supervised import train_base
-from sklearn_unsuprisk.risk._models.transformer import (
-    TransformerModel,
-    is_transformer,
-    tokenizer_of,
-)
-from sklearn_unsuprisk.risk._moves import Layer, Moves
+from sklearn_unsuprisk.classify._base import RiskClassifier, training_rows
+from sklearn_unsuprisk.classify._base_training import train_base
+from sklearn_unsuprisk.classify._choice import choose, held_out_results, warn_if_contradicted
+from sklearn_unsuprisk.classify._moves import Layer, Moves
 
 
 class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):

@@ -1,0 +1,1 @@
+"""Score rows by fits that never saw them, and weigh alternatives by those scores."""

@@ -1,0 +1,1 @@
+"""Read any table into typed columns, encode them, and sample streams of them."""

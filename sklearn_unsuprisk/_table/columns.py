@@ -1,0 +1,125 @@
+"""Decide what kind of column some values are, and parse them as that kind."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+NUMBER, CATEGORY, DATE, ONE_HOT = "number", "category", "date", "one-hot"
+IDENTIFIER, EMPTY = "identifier", "empty"
+
+# What "nearly all" means, so that a few typos don't change a column's kind.
+_NEARLY_ALL = 0.9
+# Fewer rows say nothing about whether values repeat or run on.
+_MIN_ROWS = 30
+_BLANKS = ["", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"]
+
+
+def decide_kind(column: pd.Series) -> tuple[str, str | None]:
+    """Return the column's kind, and the format of dates that are held as text."""
+    if column.dtype.kind in "biufm":
+        return NUMBER, None
+    if column.dtype.kind == "M":
+        return DATE, None
+    texts = _as_texts(column.dropna())
+    texts = texts[~_is_blank(texts)]
+    if texts.empty:
+        return EMPTY, None
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if not is_declared and _nearly_all(_parse_numbers(column[texts.index])):
+        return NUMBER, None
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        guesses = [guess_datetime_format(t, first) for t in texts[:5] for first in (False, True)]
+    parsed = {guess: _parse_dates(texts, guess) for guess in dict.fromkeys(guesses) if guess}
+    best = min(parsed, key=lambda guess: np.isnan(parsed[guess]).sum(), default=None)
+    if best and _nearly_all(parsed[best]) and not is_declared:
+        return DATE, best
+    is_unique = len(texts) >= _MIN_ROWS and texts.nunique() > _NEARLY_ALL * len(texts)
+    return IDENTIFIER if is_unique else CATEGORY, None
+
+
+def parse(column: pd.Series, kind: str, date_format: str | None) -> np.ndarray:
+    """Return float64 cells: numbers, days since 1970 or `level_keys`, with NaN for gaps."""
+    if kind != CATEGORY and column.dtype.kind in "biuf":
+        return column.to_numpy(float, na_value=np.nan)
+    if kind != CATEGORY and column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
+    if kind != CATEGORY and column.dtype.kind == "M":
+        return _parse_dates(column, None)
+    codes, levels = pd.factorize(column)
+    texts = _as_texts(pd.Series(levels))
+    if kind == CATEGORY:
+        return np.append(level_keys(texts), np.nan)[codes]
+    if kind == NUMBER:
+        values = _parse_numbers(pd.Series(levels, dtype=object))
+    else:
+        values = _parse_dates(texts, date_format or "ISO8601")
+    unread = texts[np.isnan(values) & ~_is_blank(texts)]
+    # A stray word is a gap. Many, and little else, mean that the column has changed.
+    if len(unread) > max(len(texts) / 2, 5):
+        raise ValueError(
+            f"Column {column.name!r} held a {kind} in each row at `fit`, but now holds values "
+            f"such as {unread[:3].tolist()}. Pass it in the same form."
+        )
+    return np.append(values, np.nan)[codes]
+
+
+def level_keys(texts: pd.Series) -> np.ndarray:
+    """Return a hash of each level, so that no list of levels is needed; NaN for blanks."""
+    hashes = pd.util.hash_array(texts.to_numpy(object), categorize=False) >> np.uint64(12)
+    return np.where(texts.str.strip() == "", np.nan, hashes)
+
+
+def common_levels(column: pd.Series, limit: int) -> list[str]:
+    """Return the most frequent levels, as text."""
+    return _as_texts(column.dropna()).value_counts().index[:limit].tolist()
+
+
+def is_identifier(values: np.ndarray, kind: str) -> bool:
+    """Whether whole numbers or dates count the rows, rather than measure anything."""
+    values = values[~np.isnan(values)]
+    if len(values) < _MIN_ROWS or (kind == NUMBER and np.any(values % 1)):
+        return False
+    n_distinct = len(pd.unique(values))
+    if n_distinct < _MIN_ROWS or np.abs(values).max() > 2**63:
+        return False
+    steps = np.diff(values)
+    runs_on = np.all(steps >= 0) or np.all(steps <= 0)
+    if kind == DATE:
+        return bool(runs_on)
+    # A table that is sorted by a measurement runs on too, but not evenly.
+    if runs_on and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99:
+        return bool(np.all(steps) or np.abs(steps).max() == 1)
+    # Measurements this close together would repeat by chance.
+    span = np.ptp(values) + 1
+    by_chance = len(values) + span * np.expm1(-len(values) / span)
+    return bool(by_chance > 10 and len(values) - n_distinct < (1 - _NEARLY_ALL) * by_chance)
+
+
+def _as_texts(column: pd.Series) -> pd.Series:
+    return column.astype(object).map(_as_text).astype(object)
+
+
+def _as_text(value: Any) -> str:
+    # A gap turns a column of whole numbers into floats.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _is_blank(texts: pd.Series) -> np.ndarray:
+    return texts.str.strip().str.lower().isin(_BLANKS).to_numpy()
+
+
+def _nearly_all(parsed: np.ndarray) -> bool:
+    return bool(np.mean(~np.isnan(parsed)) >= _NEARLY_ALL)
+
+
+def _parse_numbers(values: pd.Series) -> np.ndarray:
+    return pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+
+
+def _parse_dates(values: pd.Series, date_format: str | None) -> np.ndarray:
+    dates = pd.to_datetime(values, format=date_format, errors="coerce", utc=True)
+    moments = dates.dt.tz_localize(None).to_numpy("datetime64[ms]")
+    return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
