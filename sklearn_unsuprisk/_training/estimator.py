@@ -149,12 +149,12 @@ class TorchEstimator(BaseEstimator):
         if version < FORMAT_VERSION:
             old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{version}")
             state = old_format.migrate(self, state)
-        vars(self).update(from_plain(state["parameters"], None))
+        self.__dict__.update(from_plain(state["parameters"], None))
         try:
             device = resolve_device(self.device)
         except ValueError:  # trained on a GPU that this machine lacks
             device = torch.device("cpu")
-        vars(self).update(from_plain(state["fitted"] | state["others"], device))
+        self.__dict__.update(from_plain(state["fitted"] | state["others"], device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
