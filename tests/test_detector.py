@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.stats import kstest, norm
@@ -13,6 +12,7 @@ from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
 from sklearn_unsuprisk.detect._blend import Blend
+from sklearn_unsuprisk.detect._scorers import NearScorer, RatioScorer
 
 X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers
 KNOWN = every_third_inlier(y)
@@ -111,9 +111,10 @@ def test_a_cluster_just_beyond_the_inliers_does_not_pass_for_the_core(n_known):
 
 
 def test_a_ratio_that_found_no_outliers_cannot_vouch_for_a_distant_row():
-    noise = np.random.default_rng(0).normal(size=(600, 3))
-    blend = Blend.fit(noise, np.arange(600) < 300)
-    typical, distant = blend(torch.tensor([[0.0, 0.0, 0.0], [-1.5, -1.5, 3.0]]))
+    noise = np.random.default_rng(0).normal(size=(2, 600))
+    nobody, known = np.zeros(600, bool), np.arange(600) < 300
+    blend = Blend.fit(noise, {NearScorer: 1, RatioScorer: 1.5}, known, nobody)
+    typical, distant = blend(np.array([[0.0, 1.5], [0.0, -3.0]]))
     assert distant < typical
 
 
@@ -193,7 +194,8 @@ def test_explain_takes_wide_sparse_rows():
 
 
 def test_one_sided_known_inliers_show_in_the_outlier_share():
-    detector = fit(known=KNOWN & (X[:, 0] > np.median(X[y == 1, 0])))
+    with pytest.warns(UserWarning, match=r"columns \[0\].*one corner"):
+        detector = fit(known=KNOWN & (X[:, 0] > np.median(X[y == 1, 0])))
     assert detector.outlier_share_ > 2 * np.mean(y == 0)
     assert flagged(detector, X[y == 0]) > 0.95
 
@@ -202,7 +204,9 @@ def test_far_rows_rank_below_inliers_of_a_kind_that_nobody_marked():
     rows, is_inlier = np.random.default_rng(0).normal(size=(2000, 8)), np.arange(2000) >= 100
     rows[~is_inlier] *= 3
     known = is_inlier & (rows[:, 0] > 0) & (np.arange(2000) % 2 == 0)
-    assert auroc(fit(rows, known), rows, is_inlier) > auroc(fit(rows, None), rows, is_inlier) - 0.03
+    with pytest.warns(UserWarning, match="one corner"):
+        one_sided = fit(rows, known)
+    assert auroc(one_sided, rows, is_inlier) > auroc(fit(rows, None), rows, is_inlier) - 0.03
 
 
 def test_only_the_p_values_grow_with_the_rows():

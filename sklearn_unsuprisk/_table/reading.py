@@ -16,7 +16,7 @@ from sklearn_unsuprisk._table.columns import CATEGORY, DATE, EMPTY, IDENTIFIER, 
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
-_SAMPLE_VALUES, _SAMPLE_ROWS = 2**22, (500, 20_000)
+_SAMPLE_VALUES, _SAMPLE_ROWS = 2**18, (2000, 20_000)
 _NAMED_LEVELS = 100
 
 

@@ -25,10 +25,11 @@ def add_rows(
     size: int,
     rng: np.random.Generator,
     n_seen: int = 0,
+    by_mark: bool = False,
 ) -> Reservoir:
-    """Return a new reservoir with at most `size` rows of each kind."""
+    """Return a new reservoir with at most `size` rows of each kind, or of each mark."""
     keys = rng.random(len(marks), dtype=np.float32)
-    kept = _lowest_of_each_kind(keys, marks, size)
+    kept = _lowest_of_each_kind(keys, marks, size, by_mark)
     arrivals = {
         "X": X[kept] if sparse.issparse(X) else np.asarray(X[kept]),
         "marks": marks[kept],
@@ -36,21 +37,29 @@ def add_rows(
         "positions": n_seen + kept,
         "is_new": np.ones(len(kept), dtype=bool),
     }
+    return merge(reservoir, arrivals, size, by_mark)
+
+
+def merge(
+    reservoir: Reservoir | None, arrivals: Reservoir, size: int, by_mark: bool = False
+) -> Reservoir:
+    """Return one reservoir for the streams of both."""
     if reservoir is None:
         return arrivals
-    return shrink({name: stack_rows(reservoir[name], arrivals[name]) for name in arrivals}, size)
+    both = {name: stack_rows(reservoir[name], arrivals[name]) for name in arrivals}
+    return shrink(both, size, by_mark)
 
 
-def shrink(reservoir: Reservoir, size: int) -> Reservoir:
-    """Return a reservoir with at most `size` rows of each kind."""
-    kept = _lowest_of_each_kind(reservoir["keys"], reservoir["marks"], size)
+def shrink(reservoir: Reservoir, size: int, by_mark: bool = False) -> Reservoir:
+    """Return a reservoir with at most `size` rows of each kind, or of each mark."""
+    kept = _lowest_of_each_kind(reservoir["keys"], reservoir["marks"], size, by_mark)
     return {name: values[kept] for name, values in reservoir.items()}
 
 
-def in_proportion(reservoir: Reservoir, size: int) -> np.ndarray:
-    """Return a mask of rows that hold the two kinds in the stream's proportions."""
-    keys, is_unlabeled = reservoir["keys"], reservoir["marks"] == UNLABELED
-    full = [keys[kind].max() for kind in (is_unlabeled, ~is_unlabeled) if kind.sum() >= size]
+def in_proportion(reservoir: Reservoir, size: int, by_mark: bool = False) -> np.ndarray:
+    """Return a mask of rows that hold the kinds in the stream's proportions."""
+    keys, kinds = reservoir["keys"], _kinds(reservoir["marks"], by_mark)
+    full = [keys[kind].max() for kind in kinds if kind.sum() >= size]
     return keys <= min(full, default=1.0)
 
 
@@ -72,9 +81,17 @@ def stack_rows(first: Rows, second: Rows) -> Rows:
     return np.concatenate([first, second])
 
 
-def _lowest_of_each_kind(keys: np.ndarray, marks: np.ndarray, size: int) -> np.ndarray:
+def _kinds(marks: np.ndarray, by_mark: bool) -> list[np.ndarray]:
+    if by_mark:
+        return [marks == mark for mark in np.unique(marks)]
+    return [marks == UNLABELED, marks != UNLABELED]
+
+
+def _lowest_of_each_kind(
+    keys: np.ndarray, marks: np.ndarray, size: int, by_mark: bool
+) -> np.ndarray:
     chosen = []
-    for is_kind in (marks == UNLABELED, marks != UNLABELED):
+    for is_kind in _kinds(marks, by_mark):
         own = keys[is_kind]
         cut = np.partition(own, size - 1)[size - 1] if len(own) > size else 1.0
         chosen.append(np.flatnonzero(is_kind & (keys <= cut))[:size])

@@ -1,118 +1,81 @@
-"""Weigh the ratio against the distances, without labels."""
+"""Put the scorers on one scale, and weigh them without labels."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from scipy.special import expit
-from torch import Tensor
-from torch.nn.functional import softplus
+from scipy.special import log_ndtr
 
-from sklearn_unsuprisk._saved.parts import PlainModule
-from sklearn_unsuprisk.detect._held_out import (
-    MIN_CALIBRATION_ROWS,
-    inlier_share,
-    likely_inliers,
-    separation,
-)
+from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS, likely_inliers, separation
+from sklearn_unsuprisk.detect._scorers.base import Scorer
 
-TERMS = ("core", "near", "ratio")
-_CORE, _NEAR, _RATIO = range(len(TERMS))
-# With this many known inliers, closeness to them counts for as much as the core.
-_KNOWN_WORTH_THE_CORE = 20
-# The ratio's log odds against distance: at equal evidence, and per standard error of lead.
-_RATIO_PRIOR, _RATIO_SLOPE = 0.35, 0.3
-# With this many known inliers those odds are halved.
-_KNOWN_TO_TRUST = 40
-# Standard errors of evidence from which, and up to which, belief in the ratio grows.
-_EVIDENCE_RANGE = (2, 8)
-_FAR_PENALTY = 1.5
-# With fewer unlabeled rows like the known ones, those may cover only a part of the inliers.
-_COVERED_SHARE = 0.7
+# A scorer's log weight per standard error of evidence.
+_STRENGTH = 0.3
+# Standard errors of evidence that chance explains.
+_NOISE = 3.0
+# Real tails are heavier than a Gaussian's, so from here the surprise grows along its tangent.
+_BEND, _TANGENT = 2.0, 2.37
+# Surprise beyond this counts in part, however little weight the evidence leaves a scorer.
+_FAR, _FAR_WEIGHT = 8.0, 0.5
 
 
-class Blend(PlainModule):
-    """A weighted sum of the first `n_terms` TERMS, each in deviations of the inliers.
+@dataclass
+class Blend(Part):
+    """A weighted mean of surprises: minus the log of the chance that an inlier is as odd.
 
-    It `is_wary` where the known inliers may be of one kind among several.
+    A surprise is never negative, so no scorer can vouch for a row that another finds odd.
     """
 
-    shares: Tensor
-    center: Tensor
-    spread: Tensor
-    ceiling: Tensor
-    edge: Tensor
-    floor: Tensor
-    fence: Tensor
-
-    def __init__(self, n_terms: int, is_wary: bool) -> None:
-        super().__init__(n_terms=n_terms, is_wary=is_wary)
-        self.guard, self.is_wary = min(_NEAR, n_terms - 1), is_wary
-        for name in ("shares", "center", "spread"):
-            self.register_buffer(name, torch.zeros(n_terms, dtype=torch.float64))
-        for name in ("ceiling", "edge", "floor", "fence"):
-            self.register_buffer(name, torch.zeros((), dtype=torch.float64))
+    evidence: Evidence
+    center: np.ndarray
+    spread: np.ndarray
+    extrapolates: np.ndarray
+    is_penalty: np.ndarray
 
     @classmethod
-    def fit(cls, terms: np.ndarray, is_known: np.ndarray) -> "Blend":
-        """Return the blend of held-out `terms`, of shape (n, n_terms)."""
-        n_terms, n_known = terms.shape[1], int(is_known.sum())
-        has_ratio = n_terms > _RATIO
-        is_wary = (
-            has_ratio
-            and n_known >= MIN_CALIBRATION_ROWS
-            and inlier_share(terms[:, _RATIO], is_known, caution=2.5) < _COVERED_SHARE
+    def fit(
+        cls,
+        terms: np.ndarray,
+        priors: dict[type[Scorer], float],
+        is_known: np.ndarray,
+        is_confirmed: np.ndarray,
+    ) -> "Blend":
+        """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows)."""
+        is_penalty = np.array([kind.is_penalty for kind in priors])
+        is_inlier = likely_inliers(-terms[0], is_known)
+        is_inlier = is_inlier & ~is_confirmed if np.any(is_inlier & ~is_confirmed) else is_inlier
+        figures = []
+        if min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS:
+            figures.append(separation(-terms, is_known))
+        if np.any(is_confirmed & ~is_inlier):
+            labeled = is_inlier | is_confirmed
+            figures.append(separation(-terms[:, labeled], is_inlier[labeled]))
+        evidence = Evidence.weigh(
+            [kind.name for kind in priors],
+            np.sum(figures, axis=0) if figures else np.full(len(terms), np.nan),
+            np.where(is_penalty, 0, list(priors.values())),
+            _STRENGTH,
         )
-        self = cls(n_terms, is_wary)
-        evidence = separation(terms.T, is_known) if has_ratio else np.zeros(len(TERMS))
-        inliers = terms[likely_inliers(terms[:, _CORE], is_known)]
-        self.shares = torch.tensor(_shares(n_terms, n_known, evidence))
-        self.center = torch.tensor(inliers.mean(0))
-        self.spread = torch.tensor(np.maximum(inliers.std(0), 0.05 * terms.std(0) + 1e-6))
+        inliers = terms[:, is_inlier]
+        # Where all inliers score alike, the other rows give a scale.
+        spread = np.maximum(inliers.std(1), 0.05 * terms.std(1) + 1e-3)
+        extrapolates = np.array([kind.extrapolates for kind in priors]) & ~is_penalty
+        return cls(evidence, inliers.mean(1), spread, extrapolates, is_penalty)
 
-        # With no sign of outliers the ratio is noise, and only distance can find new ones.
-        # So the weaker the evidence, the less the ratio may vouch for a row, and the nearer
-        # the penalty on far rows starts.
-        self.ceiling.fill_(np.interp(evidence[_RATIO], _EVIDENCE_RANGE, [0, 5]))
-        tail, margin = (
-            np.interp(evidence.max(), _EVIDENCE_RANGE, ends) for ends in ([0.03, 0.01], [0, 0.2])
-        )
-        self.edge.fill_(np.quantile(inliers[:, self.guard], tail) - margin)
+    def for_final_fit(self, fold_share: float) -> "Blend":
+        """Return the blend for scorers that saw all rows, rather than a `fold_share` of them.
 
-        # At most one known inlier in a hundred lies below these.
-        scores, distances = self._blended(torch.tensor(inliers))
-        rank = min(1 + n_known // 100, 3)
-        self.floor, self.fence = (
-            part.kthvalue(rank).values for part in (scores, distances.amax(1))
-        )
-        return self
+        One that found no outliers to learn from gives pure noise, whose variance falls in step.
+        """
+        is_noise = ~self.extrapolates & (self.evidence.held_out < _NOISE)
+        return replace(self, spread=self.spread * np.where(is_noise, fold_share**0.5, 1))
 
-    def _blended(self, terms: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weighted sum, and its standardised distance terms."""
-        scaled = (terms - self.center) / self.spread
-        scaled[:, _RATIO:] = self.ceiling - softplus(self.ceiling - scaled[:, _RATIO:], beta=2)
-        # A network can say anything where it saw no rows, so distance must prevail there.
-        beyond = (self.edge - terms[:, self.guard]).relu()
-        return scaled @ self.shares - beyond * (_FAR_PENALTY + beyond), scaled[:, :_RATIO]
-
-    def forward(self, terms: Tensor) -> Tensor:
-        """Return the scores."""
-        scores, distances = self._blended(terms)
-        if not self.is_wary:
-            return scores
-        # Rows below the known inliers may be inliers of a kind that nobody marked. They stay
-        # below, but the sparsest rank lowest, along with any that lie far from all rows.
-        is_low = torch.tanh(5 * (self.floor - scores).relu())
-        is_far = torch.tanh(5 * (self.fence - distances.amax(1)).relu())
-        depth = is_low.maximum(is_far) * (0.1 + softplus(1 - distances[:, _CORE]))
-        return scores.maximum(self.floor).lerp(self.floor, is_far) - depth
-
-
-def _shares(n_terms: int, n_known: int, evidence: np.ndarray) -> np.ndarray:
-    if n_terms == 1:
-        return np.ones(1)
-    # A few known inliers cover little of the data.
-    distances = np.array([_KNOWN_WORTH_THE_CORE, n_known]) / (_KNOWN_WORTH_THE_CORE + n_known)
-    if n_terms == 2:
-        return distances
-    lead = evidence[_RATIO] - evidence[_NEAR]
-    ratio = expit(_RATIO_PRIOR + _RATIO_SLOPE * lead - np.log1p(_KNOWN_TO_TRUST / n_known))
-    return np.r_[(1 - ratio) * distances, ratio]
+    def __call__(self, terms: np.ndarray) -> np.ndarray:
+        """Return scores that are higher for inliers, and about 0 for a typical one."""
+        deviations = (terms - self.center[:, None]) / self.spread[:, None]
+        bent = np.minimum(deviations, _BEND)
+        surprises = _TANGENT * (deviations - bent) - log_ndtr(-bent)
+        far = surprises[self.extrapolates].max(0, initial=_FAR) - _FAR
+        mean = (self.evidence.weights[:, None] * surprises).sum(0)
+        return 1 - mean - _FAR_WEIGHT * far - terms[self.is_penalty].sum(0)

@@ -24,6 +24,11 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
     contamination: float | str
     false_alarm_rate: float
 
+    _schema = (
+        *TorchEstimator._schema,
+        *("_inlier_scores", "_training_scores", "_training_ranks", "_chosen_offset"),
+    )
+
     _parameter_constraints = {
         **TorchEstimator._parameter_constraints,
         "contamination": [StrOptions({"auto"}), Interval(Real, 0, 0.5, closed="right")],
@@ -32,8 +37,10 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
 
     def _calibrate(self, held_out: np.ndarray, is_known: np.ndarray, seen: np.ndarray) -> None:
         """Keep the inliers' `held_out` scores, and those that training rows now get."""
-        is_inlier = likely_inliers(held_out, is_known)
-        self._inlier_scores = _summary(held_out[is_inlier])
+        self._set_inliers(held_out[likely_inliers(held_out, is_known)], seen)
+
+    def _set_inliers(self, held_out: np.ndarray, seen: np.ndarray) -> None:
+        self._inlier_scores = _summary(held_out)
         self._training_scores = _summary(seen)
         self._chosen_offset: list[Any] | None = None
 
@@ -42,6 +49,9 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
 
     def _p_values_of(self, ranks: np.ndarray) -> np.ndarray:
         return (ranks + 1.0) / (len(self._inlier_scores) + 1)
+
+    def _p_values_at(self, scores: np.ndarray) -> np.ndarray:
+        return self._p_values_of(self._rank(scores + 1e-9 * np.abs(scores)))
 
     @property
     def p_values_(self) -> np.ndarray:
@@ -106,7 +116,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         flags : ndarray of shape (n_samples,)
             +1 for an inlier and -1 for an outlier.
         """
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        return np.where(self.decision_function(X) >= 0, 1, -1)
 
     def fit_predict(
         self, X: Rows, y: Any = None, *, known_inlier: ArrayLike | None = None
@@ -144,8 +154,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         p_values : ndarray of shape (n_samples,)
             Close to uniform on inliers, and small for outliers.
         """
-        scores = self.score_samples(X)
-        return self._p_values_of(self._rank(scores + 1e-9 * np.abs(scores)))
+        return self._p_values_at(self.score_samples(X))
 
     def score(
         self, X: Rows, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None

@@ -1,55 +1,51 @@
-"""Outlier detection by a deep density ratio."""
+"""Outlier detection by a deep density ratio, beside simpler scorers."""
 
+import math
 import warnings
-from collections.abc import Callable
-from itertools import zip_longest
-from numbers import Real
-from typing import Any, Self, cast
+from collections.abc import Callable, Iterator
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.stats import false_discovery_control
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
-from sklearn_unsuprisk._sklearn import Interval, StrOptions
-from sklearn_unsuprisk._table.reservoir import (
-    Reservoir,
-    add_rows,
-    in_proportion,
-    is_stale,
-    mark_used,
-    shrink,
-)
+from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
+from sklearn_unsuprisk._table import reservoir
+from sklearn_unsuprisk._table.reading import check_like_fit, start_table
+from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.estimator import all_or_nothing
-from sklearn_unsuprisk._training.rows import map_rows, to_tensor
-from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
-from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask, check_rows
-from sklearn_unsuprisk.detect._blend import TERMS, Blend
+from sklearn_unsuprisk._training.net import Net
+from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
 from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
-from sklearn_unsuprisk.detect._distances import Closeness
-from sklearn_unsuprisk.detect._explain import contributions, rows_per_call
+from sklearn_unsuprisk.detect._explain import in_batches, rows_per_call
 from sklearn_unsuprisk.detect._held_out import (
     MIN_CALIBRATION_ROWS,
     MIN_KNOWN_ROWS,
+    calibrating_rows,
     inlier_share,
-    likely_inliers,
-    separation,
 )
-from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
+from sklearn_unsuprisk.detect._review import (
+    HeldOutScores,
+    by_users_column,
+    expected_values,
+    warn_if_no_finding_was_possible,
+)
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._score import Score
+from sklearn_unsuprisk.detect._scorers.ratio import RatioSettings
 from sklearn_unsuprisk.ratio._base import RatioEstimator
-from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings
 
-# Outliers are few, so longer or freer training learns noise.
-_TABLE = TableSettings(
-    Recipe(adamw(7.0), lr=5e-3, n_steps=150, n_epochs=3, decays=True), max_bins=4, sparsity=0.0
-)
-# Any true bound is valid, and a loose one trains more steadily than a tight one.
-_BOUND_SLACK = 1.6
-_N_BASELINES = 128
+_INLIER, _OUTLIER = 1, 0
 _KEPT_VALUES = 2**20
+_EXPLAINED_VALUES = 2**15
+_USUAL_FDR = 0.1
 
 
 class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
@@ -57,12 +53,12 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
 
     Networks estimate the density ratio of the known inliers to the unlabeled rows [1]_,
     which is low for the kinds of row that only the unlabeled sample holds. The ratio says
-    nothing where neither sample has rows, so **the default score is a blend**: a weighted
-    sum of the networks' output and of log distances to the known inliers and to the dense
-    core of all rows. The weights, in `blend_`, favour whatever best tells held-out known
-    rows from unlabeled ones. With no known inliers, or no other rows, there is no ratio,
-    and the score is distance alone. Columns need no scaling. A fitted detector keeps a
-    sample of its training rows.
+    nothing where neither sample has rows, so **the default score is a blend**: of the
+    networks, boosted trees, distances, and how well each cell fits its column and its row.
+    The weights, in `evidence_`, favour whatever best tells held-out known rows from the
+    others. With no known inliers, or no other rows, there is no ratio, and the other
+    scorers remain. Tables may hold strings, dates and gaps, and need no scaling. A fitted
+    detector keeps a sample of its training rows.
 
     Parameters
     ----------
@@ -138,9 +134,13 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     upper_bound_ : float or None
         The bound used in training; None if there is no ratio.
 
+    evidence_ : dict
+        The scorers' "name", "weight" and "held_out" figure: by how many standard errors
+        they rank known inliers above other rows. Pass it to `pandas.DataFrame`.
+
     blend_ : dict
-        Each term's share of the score: "ratio", "near" (distance to the nearest known
-        inliers) and "core" (distance to the dense rows).
+        The weights in three groups: "ratio" (scorers that learn from both kinds of row),
+        "near" (from the known inliers) and "core" (from the dense rows).
 
     net_ : skorch.NeuralNet or None
         Holds the networks of all folds; None if there is no ratio.
@@ -171,12 +171,17 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     True
     """
 
-    __metadata_request__fit = {"known_inlier": True}
-    __metadata_request__partial_fit = {"known_inlier": True}
+    __metadata_request__fit = {"known_inlier": True, "known_outlier": True}
+    __metadata_request__partial_fit = {"known_inlier": True, "known_outlier": True}
 
-    upper_bound_: float | None
-    _reservoir: Reservoir
-    _blend: Blend | None
+    _score: Score
+    _reservoir: reservoir.Reservoir
+
+    _schema = (
+        *CalibratedDetector._schema,
+        *("outlier_share_", "upper_bound_", "blend_", "n_samples_seen_"),
+        *("_score", "_held_out", "_reservoir", "_reservoir_size"),
+    )
 
     _parameter_constraints = {
         **CalibratedDetector._parameter_constraints,
@@ -226,14 +231,33 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @property
+    def net_(self) -> Net | None:  # type: ignore[override]
+        """The skorch net that holds the networks of all folds; None if there is no ratio."""
+        check_is_fitted(self)
+        return self._score.net
+
+    @property
+    def evidence_(self) -> dict[str, Any]:
+        """Each scorer's name, held-out figure and weight, as columns for a DataFrame."""
+        check_is_fitted(self)
+        return self._score.evidence.as_results()
+
     @all_or_nothing
-    def fit(self, X: Rows, y: Any = None, *, known_inlier: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Rows,
+        y: Any = None,
+        *,
+        known_inlier: ArrayLike | None = None,
+        known_outlier: ArrayLike | None = None,
+    ) -> Self:
         """Learn what inliers look like.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
-            Known inliers and unlabeled rows together.
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
+            All rows together, whatever is known about them.
 
         y : ignored
             Never used for training.
@@ -241,37 +265,52 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         known_inlier : array-like of bool of shape (n_samples,), default=None
             True for the rows known to be inliers, ideally a random sample of them.
 
+        known_outlier : array-like of bool of shape (n_samples,), default=None
+            True for the rows confirmed to be outliers.
+
         Returns
         -------
         self : object
             The fitted detector.
         """
-        X = self._start(X, known_inlier)
+        self._start(X, known_inlier, known_outlier)
         # Wide rows are only kept in part, so that the model stays small.
-        width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X[0].size
+        cells = self._reservoir["X"]
+        width = cells.size // cells.shape[0] + sparse.issparse(cells)
         size = min(self.max_samples, max(_KEPT_VALUES // width, 500))
-        kept = shrink(self._reservoir, size)
+        kept = reservoir.shrink(self._reservoir, size, by_mark=True)
         if len(kept["marks"]) < len(self._reservoir["marks"]):
             self._reservoir, self._reservoir_size = kept, size
         return self
 
     @all_or_nothing
-    def partial_fit(self, X: Rows, y: Any = None, *, known_inlier: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self,
+        X: Rows,
+        y: Any = None,
+        *,
+        known_inlier: ArrayLike | None = None,
+        known_outlier: ArrayLike | None = None,
+    ) -> Self:
         """Learn from the next chunk of a stream.
 
-        The detector keeps a uniform sample of the known and of the unlabeled rows, and
-        refits whenever a twentieth of either is new, so their order doesn't matter.
+        The detector keeps a uniform sample of each kind of row, and refits whenever a
+        twentieth of any is new, so their order doesn't matter. The first chunk decides how
+        the columns are read.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             The next rows.
 
         y : ignored
             Never used for training.
 
         known_inlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows known to be inliers.
+            True for the rows known to be inliers, ideally a random sample of them.
+
+        known_outlier : array-like of bool of shape (n_samples,), default=None
+            True for the rows confirmed to be outliers.
 
         Returns
         -------
@@ -279,128 +318,130 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             The updated detector.
         """
         if not hasattr(self, "n_samples_seen_"):
-            self._start(X, known_inlier)
+            self._start(X, known_inlier, known_outlier)
             return self
-        X = check_rows(self, X, reset=False)
+        X = check_like_fit(self, X)
+        marks = _marks(known_inlier, known_outlier, X.shape[0])
         if self._reservoir_size < self.max_samples:
             warnings.warn(
                 f"`fit` kept only {self._reservoir_size} of these wide rows of each kind, and "
                 "later refits use no more. Start with `partial_fit` to keep `max_samples`.",
                 stacklevel=3,
             )
-        self._learn(X, known_inlier, self._reservoir, self._reservoir_size)
+        self._learn(X, marks, self._reservoir, self._reservoir_size)
         return self
 
-    def _start(self, X: Rows, known_inlier: ArrayLike | None) -> Rows:
-        """Learn from the first rows, and return them checked."""
-        X = check_rows(self, X, reset=True, min_rows=2)
+    def fit_predict(
+        self,
+        X: Rows,
+        y: Any = None,
+        *,
+        known_inlier: ArrayLike | None = None,
+        known_outlier: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Fit on X and flag its outliers.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
+            All rows together, whatever is known about them.
+
+        y : ignored
+            Never used for training.
+
+        known_inlier : array-like of bool of shape (n_samples,), default=None
+            True for the rows known to be inliers, ideally a random sample of them.
+
+        known_outlier : array-like of bool of shape (n_samples,), default=None
+            True for the rows confirmed to be outliers.
+
+        Returns
+        -------
+        flags : ndarray of shape (n_samples,)
+            +1 for an inlier and -1 for an outlier.
+        """
+        return self.fit(X, known_inlier=known_inlier, known_outlier=known_outlier).predict(X)
+
+    def _start(
+        self, X: Rows, known_inlier: ArrayLike | None, known_outlier: ArrayLike | None
+    ) -> None:
+        X = start_table(self, X, as_is=self.module is not None)
         self.n_samples_seen_ = 0
-        self._learn(X, known_inlier, None, self.max_samples)
-        return X
+        self._learn(X, _marks(known_inlier, known_outlier, X.shape[0]), None, self.max_samples)
 
     def _learn(
-        self, X: Rows, known_inlier: ArrayLike | None, earlier: Reservoir | None, size: int
+        self, X: Rows, marks: np.ndarray, earlier: reservoir.Reservoir | None, size: int
     ) -> None:
-        marks = np.where(check_mask(known_inlier, X.shape[0]), np.int8(1), np.int8(UNLABELED))
-        start = self.n_samples_seen_
+        start, rows, held_out = self.n_samples_seen_, np.arange(len(marks)), None
         with self._trainer(start) as trainer:
-            held = add_rows(earlier, X, marks, size, trainer.rng, start)
-            is_known = held["marks"] != UNLABELED
-            held_out = self._fit_sample(held["X"], is_known, trainer) if is_stale(held) else None
+            # Only the rows that are kept need reading.
+            new = reservoir.add_rows(None, rows, marks, size, trainer.rng, start, by_mark=True)
+            new["X"] = self._cells(X, new["X"])
+            held = reservoir.merge(earlier, new, size, by_mark=True)
+            is_known, is_confirmed = held["marks"] == _INLIER, held["marks"] == _OUTLIER
+            if reservoir.is_stale(held):
+                sample = Sample.of(held["X"], is_known, is_confirmed, self._table, trainer)
+                held_out = self._fit_sample(sample)
         scores = self._map(self._score, X)
         if held_out is not None:
             seen = scores
             if earlier is not None:
-                seen = self._map(self._score, held["X"][in_proportion(held, size)])
-            self._calibrate(held_out, is_known, seen)
+                cells = held["X"][reservoir.in_proportion(held, size, by_mark=True)]
+                seen = in_batches(self._score, cells)
+            is_inlier = calibrating_rows(held_out, is_known, is_confirmed)
+            self._set_inliers(held_out[is_inlier], seen)
             is_here = held["positions"] >= start
             scores[held["positions"][is_here] - start] = held_out[is_here]
-            held = mark_used(held)
+            held = reservoir.mark_used(held)
         self._training_ranks = self._rank(scores)
         self._reservoir, self._reservoir_size = held, size
-        self.n_samples_seen_ += X.shape[0]
+        self.n_samples_seen_ += len(marks)
 
-    def _fit_sample(self, X: Rows, is_known: np.ndarray, trainer: Trainer) -> np.ndarray:
-        """Fit the score on shuffled rows, and return their held-out scores."""
-        scaled = self._fit_scaling(X, trainer)
-        self._closeness, terms = Closeness.fit(
-            torch.tensor(scaled, device=trainer.device), is_known, trainer.rng
+    def _fit_sample(self, sample: Sample) -> np.ndarray:
+        """Fit the score, and return the sample's held-out scores."""
+        self._check_counts(sample)
+        settings = RatioSettings(
+            self._table, self.module, self.loss, self.upper_bound, self.correction, self.n_folds
         )
-        self.net_, self.upper_bound_ = None, None
-        has_ratio = min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS
-        if has_ratio:
-            output = self._fit_ratio(X, scaled, is_known, terms, trainer)
-            terms = np.column_stack([terms, output])
-        elif not self.blend or self.module is not None:
-            message = (
-                f"A ratio needs at least {MIN_KNOWN_ROWS} known inliers and as many other rows, "
-                f"but `known_inlier` marks {is_known.sum()} of {len(is_known)}."
-            )
-            if not self.blend:
-                raise ValueError(f"{message} Mark more, or use blend=True.")
-            warnings.warn(f"{message} `module` is unused; the score is a distance.", stacklevel=2)
+        self._score, held_out = Score.fit(sample, settings, self.blend)
+        self._held_out = HeldOutScores.of(sample.cells, held_out)
 
-        self._blend = Blend.fit(terms, is_known).to(trainer.device) if self.blend else None
-        shares = [0.0, 0.0, 1.0] if self._blend is None else self._blend.shares.tolist()
-        self.blend_ = dict(zip_longest(TERMS, shares, fillvalue=0.0))
-        held_out = self._combine(torch.tensor(terms, device=trainer.device)).cpu().numpy()
-
-        if has_ratio and is_known.sum() >= MIN_CALIBRATION_ROWS:
+        ratio, is_known = self._score.ratio, sample.is_known
+        self.upper_bound_ = ratio.upper_bound if ratio else None
+        is_learnt = [not scorer.extrapolates for scorer in self._score.scorers]
+        learnt = float(self._score.evidence.weights[is_learnt].sum())
+        near = (1 - learnt) * sample.trust
+        self.blend_ = {"core": 1 - learnt - near, "near": near, "ratio": learnt}
+        if ratio and sample.n_known >= MIN_CALIBRATION_ROWS:
             self.outlier_share_ = 1 - inlier_share(held_out, is_known, caution=2.5)
         else:
-            self.outlier_share_ = float(
-                np.sum(~likely_inliers(held_out, is_known) & ~is_known) / max((~is_known).sum(), 1)
-            )
-        self._baselines = X[
-            np.flatnonzero(
-                held_out >= np.median(held_out[is_known] if is_known.any() else held_out)
-            )[:_N_BASELINES]
-        ]
+            is_outlier = ~calibrating_rows(held_out, is_known, sample.is_confirmed) & ~is_known
+            self.outlier_share_ = float(is_outlier.sum() / max(sample.n_others, 1))
         return held_out
 
-    def _fit_ratio(
-        self,
-        X: Rows,
-        scaled: np.ndarray,
-        is_known: np.ndarray,
-        closeness: np.ndarray,
-        trainer: Trainer,
-    ) -> np.ndarray:
-        is_auto = self.upper_bound == "auto"
-        bound = _bound_from(closeness[:, 1], is_known) if is_auto else float(self.upper_bound)
-        criterion = NonNegativeBregmanLoss(self.loss, bound, self.correction)
-        problem = RatioProblem(
-            X,
-            scaled,
-            is_known,
-            criterion,
-            separation,
-            _TABLE,
-            bound_from=_bound_from if is_auto else None,
+    def _check_counts(self, sample: Sample) -> None:
+        if np.sum(~sample.is_confirmed) < 2:
+            raise ValueError(
+                "Inliers can't be learnt from outliers alone: pass at least 2 rows that "
+                "`known_outlier` doesn't mark."
+            )
+        if min(sample.n_known, sample.n_others) >= MIN_KNOWN_ROWS:
+            return
+        message = (
+            f"A ratio needs at least {MIN_KNOWN_ROWS} known inliers and as many other rows, "
+            f"but `known_inlier` marks {sample.n_known} of {len(sample.is_known)}."
         )
-        self.net_, output = problem.solve(self.module, self.n_folds, trainer)
-        self.upper_bound_, self._divergence = criterion.upper_bound, self.loss
-        return output
-
-    def _combine(self, terms: Tensor) -> Tensor:
-        if self._blend is not None:
-            return self._blend(terms)
-        criterion = NonNegativeBregmanLoss(self._divergence, cast(float, self.upper_bound_))
-        return criterion.log_ratio(terms[:, -1])
-
-    def _score(self, batch: Rows) -> Tensor:
-        scaled = self._scaled(batch)
-        terms = [] if self._blend is None else [self._closeness(scaled)]
-        if self.net_ is not None:
-            terms.append(self._output(batch, scaled))
-        return self._combine(torch.column_stack(terms))
+        if not self.blend:
+            raise ValueError(f"{message} Mark more, or use blend=True.")
+        if self.module is not None:
+            warnings.warn(f"{message} `module` is unused.", stacklevel=2)
 
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return each row's score, which is higher for inliers.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             Rows of the kind given to `fit`.
 
         Returns
@@ -409,10 +450,10 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             The blend, about 0 for a typical inlier, or the log ratio if `blend` is False.
         """
         check_is_fitted(self)
-        return self._map(self._score, check_rows(self, X, reset=False))
+        return self._map(self._score, check_like_fit(self, X))
 
     def explain(self, X: Rows) -> pd.DataFrame:
-        """Return each feature's contribution to each row's score.
+        """Return each column's contribution to each row's score.
 
         A row is compared with the most similar of some typical inliers. Its contributions
         are sampled Shapley values that sum to the difference in score, so the most
@@ -420,37 +461,116 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
-            Rows of the kind given to `fit`.
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
+            Rows of the kind given to `fit`, or none.
 
         Returns
         -------
         contributions : DataFrame of shape (n_samples, n_values)
-            Dense, with the index and the columns of `X`. Images are flattened.
+            Dense, with the index and the columns of `X`. Images are flattened, and columns
+            that are left out get 0.
         """
         check_is_fitted(self)
-        rows = check_rows(self, X, reset=False)
-        anchors, scale = self._scaled(self._baselines), self._projection.scale.cpu().numpy()
+        parts = [np.empty((0, math.prod(self._table.row_shape)))]
+        if count_rows(X):
+            rows = check_like_fit(self, X)
+            for _, cells, values in self._explained(rows, np.arange(rows.shape[0])):
+                parts.append(by_users_column(values, cells, self._table))
+        return pd.DataFrame(np.vstack(parts), _index_of(X), self._names_in(X))
 
-        def score(flat: np.ndarray) -> np.ndarray:
-            return self._map(self._score, flat.reshape(-1, *self._row_shape))
+    def review(
+        self, X: Rows, *, fdr: float | None = None, n_explained: int | None = None
+    ) -> pd.DataFrame:
+        """Rank rows for an analyst, and say what is wrong with the worst.
 
-        def explain_batch(batch: Rows) -> Tensor:
-            nearest = torch.cdist(self._scaled(batch), anchors).argmin(1).cpu().numpy()
-            flat, baselines = (
-                to_tensor(part, torch.float64, torch.device("cpu")).flatten(1).numpy()
-                for part in (batch, self._baselines[nearest])
-            )
-            return torch.from_numpy(contributions(score, flat, baselines, scale))
+        Rows that the detector was fitted on get their held-out scores. It warns if there
+        are no findings only because the known inliers are too few.
 
-        return pd.DataFrame(
-            map_rows(explain_batch, rows, rows_per_call(len(scale))),
-            index=X.index if isinstance(X, pd.DataFrame) else None,
-            columns=X.columns
-            if isinstance(X, pd.DataFrame)
-            else getattr(self, "feature_names_in_", None),
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
+            Rows of the kind given to `fit`, or none. Known inliers among them only make
+            findings harder.
+
+        fdr : float, default=None
+            Return only the findings at this false discovery rate. None returns all rows.
+
+        n_explained : int, default=None
+            How many of the worst rows get a column to blame, which costs up to 620 scorings
+            each. None is about 32,000 over the number of columns, and at least 10.
+
+        Returns
+        -------
+        report : DataFrame
+            Worst row first, on the index of `X`, with its "score", "p_value", "q_value" (the
+            lowest false discovery rate at which it is a finding), the "column" most to
+            blame, that column's "value", and the value "expected" from the other columns.
+        """
+        check_is_fitted(self)
+        if fdr is not None:
+            check_scalar(fdr, "fdr", Real, min_val=0, max_val=1, include_boundaries="right")
+        if n_explained is None:
+            n_explained = max(_EXPLAINED_VALUES // math.prod(self._table.row_shape), 10)
+        check_scalar(n_explained, "n_explained", Integral, min_val=0)
+        rows = check_like_fit(self, X) if count_rows(X) else np.empty((0, 1))
+        scores = self._map(lambda cells: self._held_out(cells, self._score(cells)), rows)
+        p_values = self._p_values_at(scores)
+        q_values = false_discovery_control(p_values).reshape(-1)
+        if len(scores) and q_values.min() > (fdr or _USUAL_FDR):
+            warn_if_no_finding_was_possible(p_values, len(self._inlier_scores), fdr or _USUAL_FDR)
+
+        order = np.argsort(scores, kind="stable")
+        order = order[q_values[order] <= (fdr or 1)]
+        blame = np.full((len(order), 3), None)
+        for row, found in enumerate(self._blame(rows, order[:n_explained])):
+            blame[row] = found
+        report = pd.DataFrame({"score": scores, "p_value": p_values, "q_value": q_values})
+        report = report.set_axis(_index_of(X)).iloc[order]
+        for name, values in zip(("column", "value", "expected"), blame.T, strict=True):
+            report[name] = pd.Series(values, report.index, dtype=object)
+        return report
+
+    def _explained(
+        self, X: Rows, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Rows, np.ndarray]]:
+        """Yield batches of the row numbers, with their cells and those cells' contributions."""
+        size = rows_per_call(math.prod(self._table.row_shape))
+        for start in range(0, len(rows), size):
+            cells = self._cells(X, rows[start : start + size])
+            yield rows[start : start + size], cells, self._score.explain(cells)
+
+    def _blame(self, X: Rows, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield each row's worst column, its value and the expected one."""
+        table, names = self._table, self._names_in(X)
+        for batch, cells, values in self._explained(X, rows):
+            seen, blamed = self._reservoir["X"], values.argmin(1)
+            expected = expected_values(self._score, cells, blamed, seen, table)
+            is_blamed = np.arange(values.shape[1]) == blamed[:, None]
+            positions = by_users_column(is_blamed, cells, table).argmax(1)
+            for row, position, instead in zip(batch, positions, expected, strict=True):
+                is_frame = isinstance(X, pd.DataFrame)
+                value = X.iat[row, position] if is_frame else flatten(X[[row]])[0, position]
+                yield names[position], value, instead
+
+    def _names_in(self, X: Rows) -> pd.Index:
+        if isinstance(X, pd.DataFrame):
+            return X.columns
+        return pd.Index(self._table.names or range(math.prod(self._table.row_shape)))
+
+
+def _index_of(X: Rows) -> pd.Index:
+    return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(count_rows(X))
+
+
+def _marks(
+    known_inlier: ArrayLike | None, known_outlier: ArrayLike | None, n_rows: int
+) -> np.ndarray:
+    is_known, is_confirmed = check_mask(known_inlier, n_rows), check_mask(known_outlier, n_rows)
+    if np.any(both := is_known & is_confirmed):
+        raise ValueError(
+            f"{both.sum()} rows, the first at position {both.argmax()}, are marked in both "
+            "known_inlier and known_outlier. Keep each in the mask that is right."
         )
-
-
-def _bound_from(held_out: np.ndarray, is_known: np.ndarray) -> float:
-    return _BOUND_SLACK / max(inlier_share(held_out, is_known), 0.02)
+    marks = np.full(n_rows, UNLABELED, dtype=np.int8)
+    marks[is_known], marks[is_confirmed] = _INLIER, _OUTLIER
+    return marks

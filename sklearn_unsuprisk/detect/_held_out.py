@@ -22,6 +22,24 @@ def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return is_inlier & (scores >= median - 6 * (median - lower)) if median > lower else is_inlier
 
 
+def calibrating_rows(
+    scores: np.ndarray, is_known: np.ndarray, is_confirmed: np.ndarray
+) -> np.ndarray:
+    """Return a mask of the known rows or, with too few, of all but a separate group of low ones.
+
+    A long tail is no such group: without it, ordinary rows would become findings.
+    """
+    if is_known.sum() >= MIN_CALIBRATION_ROWS:
+        return is_known
+    depths = np.quantile(scores[~is_confirmed], 0.99) - scores
+    ordered = np.sort(depths[~is_confirmed])
+    cuts = ordered[len(ordered) // 2 :]
+    n_beyond = len(ordered) - np.searchsorted(ordered, cuts)
+    n_before = np.searchsorted(ordered, cuts) - np.searchsorted(ordered, cuts / 2)
+    contrast = (cuts > 4 * cuts[0]) * n_beyond / (n_before + 2)
+    return ~is_confirmed & (depths < (cuts[contrast.argmax()] if contrast.max() > 2 else np.inf))
+
+
 def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     """How far known inliers outrank unlabeled rows, in standard errors, per last axis.
 

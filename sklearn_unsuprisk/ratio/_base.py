@@ -2,29 +2,27 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import cast
 
 import numpy as np
-from torch import Tensor, nn
+from scipy import sparse
+from sklearn.utils import Tags
+from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
-from sklearn_unsuprisk._table.projection import Projection
+from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.estimator import TorchEstimator
-from sklearn_unsuprisk._training.net import Net
-from sklearn_unsuprisk._training.rows import apply_module, as_input, batch_rows, map_rows
-from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import Rows, warn_if_constant
-from sklearn_unsuprisk.ratio._training import mean_output, network_input
+from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, batch_rows
+from sklearn_unsuprisk._validation import Rows
 
-_MAX_COLUMNS = 768
-_N_COMPONENTS = 128
-_SCORING_ROWS = 2048
+# A table's many passes are faster on batches that stay in the CPU's cache.
+_CACHED_VALUES = 2**15
 
 
 class RatioEstimator(TorchEstimator):
-    """Scales rows, and scores them with the networks of all folds."""
+    """Reads rows into cells, a batch at a time."""
 
     module: nn.Module | Callable[[], nn.Module] | None
+    _table: Table
 
     _parameter_constraints = {
         **TorchEstimator._parameter_constraints,
@@ -35,34 +33,27 @@ class RatioEstimator(TorchEstimator):
         "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
-    def _fit_scaling(self, shuffled: Rows, trainer: Trainer) -> np.ndarray:
-        """Fit the projection, and return the scaled rows."""
-        is_wide = np.prod(shuffled.shape[1:]) > _MAX_COLUMNS
-        rows = np.arange(shuffled.shape[0])
-        self._is_built_in = self.module is None
-        self._projection = Projection.fit(
-            shuffled,
-            rows,
-            trainer.device,
-            _N_COMPONENTS if is_wide else None,
-            residual=bool(is_wide),
-        )
-        scaled = apply_module(self._projection, shuffled)
-        warn_if_constant(scaled)
-        return scaled
-
-    def _scaled(self, batch: Rows) -> Tensor:
-        return self._projection(as_input(self._projection, batch))
-
-    def _output(self, batch: Rows, scaled: Tensor) -> Tensor:
-        """Return the networks' mean output."""
-        networks = cast(Net, self.net_).module_
-        return mean_output(networks, network_input(networks, batch, scaled, self._is_built_in))
+    def _cells(self, X: Rows, rows: np.ndarray | slice) -> Rows:
+        """Return the cells of some rows. Only wide rows stay sparse."""
+        cells = self._table.take(X, rows)
+        if not sparse.issparse(cells):
+            return np.asarray(cells)
+        return cells.toarray() if cells.shape[1] <= MAX_DENSE_COLUMNS else sparse.csr_array(cells)
 
     def _map(
-        self, function: Callable[[Rows], Tensor], X: Rows, rows: np.ndarray | None = None
+        self, function: Callable[[Rows], np.ndarray], X: Rows, rows: np.ndarray | None = None
     ) -> np.ndarray:
-        size = batch_rows(X, keep_sparse=self._is_built_in)
-        return map_rows(
-            function, X, size if self._projection.center.is_cuda else min(size, _SCORING_ROWS), rows
-        )
+        """Apply `function` to the cells of a checked X, or of some of its `rows`."""
+        size = batch_rows(X, keep_sparse=self.module is None)
+        if self._table.columns is not None:
+            size = min(size, max(_CACHED_VALUES // len(self._table.kept), 256))
+        results = np.empty(X.shape[0] if rows is None else len(rows))
+        for start in range(0, len(results), size):
+            part = slice(start, start + size)
+            results[part] = function(self._cells(X, part if rows is None else rows[part]))
+        return results
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = self.module is None
+        return tags

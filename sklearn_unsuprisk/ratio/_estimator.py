@@ -11,16 +11,20 @@ from scipy.special import log_expit, logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
+from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
 from sklearn_unsuprisk._sklearn import Interval, check_sample_weight
+from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import add_rows
 from sklearn_unsuprisk._training.estimator import all_or_nothing
+from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, adamw
-from sklearn_unsuprisk._validation import UNLABELED, Rows, check_rows, split_labels
+from sklearn_unsuprisk._validation import UNLABELED, Rows, split_labels, warn_if_constant
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._base import RatioEstimator
-from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings
+from sklearn_unsuprisk.ratio._inputs import NetworkInput
+from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings, mean_output
 
 # Weights must be smooth, so few bins.
 _TABLE = TableSettings(
@@ -33,7 +37,8 @@ class DensityRatioEstimator(RatioEstimator):
 
     Networks minimise the non-negative Bregman divergence [1]_, each leaving one fold
     out. Their log ratio is rescaled to fit the held-out rows, and shrinks to a constant
-    where those show no difference between the samples. Columns need no scaling.
+    where those show no difference between the samples. Tables need no
+    scaling or encoding.
 
     Parameters
     ----------
@@ -126,6 +131,14 @@ class DensityRatioEstimator(RatioEstimator):
     array([0., 1.])
     """
 
+    net_: Net
+
+    _schema = (
+        *RatioEstimator._schema,
+        *("effective_sample_size_", "held_out_score_"),
+        *("_input", "_divergence", "_bound", "_slope", "_intercept", "_log_mean"),
+    )
+
     _parameter_constraints = {
         **RatioEstimator._parameter_constraints,
         "numerator": [Real, str, "boolean"],
@@ -175,7 +188,7 @@ class DensityRatioEstimator(RatioEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             The rows of both samples.
 
         y : array-like of shape (n_samples,)
@@ -186,7 +199,7 @@ class DensityRatioEstimator(RatioEstimator):
         self : object
             The fitted estimator.
         """
-        X = check_rows(self, X, reset=True, min_rows=2)
+        X = start_table(self, X, as_is=self.module is not None)
         marks = np.where(self._read_samples(y, X.shape[0]), np.int8(1), np.int8(UNLABELED))
         if np.ptp(marks) == 0:
             raise ValueError(
@@ -196,13 +209,21 @@ class DensityRatioEstimator(RatioEstimator):
         criterion = NonNegativeBregmanLoss(self.loss, self.upper_bound, self.correction)
         self._divergence, self._bound = self.loss, float(self.upper_bound)
         with self._trainer() as trainer:
-            sample = add_rows(None, X, marks, self.max_samples, trainer.rng)
-            is_numerator = sample["marks"] != UNLABELED
-            scaled = self._fit_scaling(sample["X"], trainer)
+            sample = add_rows(None, np.arange(len(marks)), marks, self.max_samples, trainer.rng)
+            cells, is_numerator = self._cells(X, sample["X"]), sample["marks"] != UNLABELED
+            groups = duplicate_groups(cells)
+            warn_if_constant(groups)
+            self._input = NetworkInput.fit(cells, self._table, self.module is not None, trainer.rng)
             problem = RatioProblem(
-                sample["X"], scaled, is_numerator, criterion, self._quality, _TABLE
+                self._input(cells),
+                self._input.kind,
+                is_numerator,
+                groups,
+                criterion,
+                self._quality,
+                _TABLE,
             )
-            self.net_, held_out = problem.solve(self.module, self.n_folds, trainer)
+            self.net_, held_out, _ = problem.solve(self.module, self.n_folds, trainer)
 
         log_ratio = self._log_ratio(held_out)
         self._slope, self._intercept, self._log_mean = 1.0, 0.0, 0.0
@@ -236,10 +257,8 @@ class DensityRatioEstimator(RatioEstimator):
         return len(output) * _log_likelihood(self._log_ratio(output), is_numerator)
 
     def _log_ratios(self, X: Rows, rows: np.ndarray | None = None) -> np.ndarray:
-        def output(batch: Rows) -> Tensor:
-            return self._output(batch, self._scaled(batch))
-
-        rescaled = self._slope * self._log_ratio(self._map(output, X, rows)) + self._intercept
+        output = self._map(lambda cells: mean_output(self.net_, self._input(cells)), X, rows)
+        rescaled = self._slope * self._log_ratio(output) + self._intercept
         return rescaled.clip(max=np.log(self._bound)) - self._log_mean
 
     def score_samples(self, X: Rows) -> np.ndarray:
@@ -247,7 +266,7 @@ class DensityRatioEstimator(RatioEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             Rows of the kind given to `fit`.
 
         Returns
@@ -256,14 +275,14 @@ class DensityRatioEstimator(RatioEstimator):
             Meaningful only where the denominator has rows.
         """
         check_is_fitted(self)
-        return self._log_ratios(check_rows(self, X, reset=False))
+        return self._log_ratios(check_like_fit(self, X))
 
     def predict(self, X: Rows) -> np.ndarray:
         """Return the numerator's density over the denominator's.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             Rows of the kind given to `fit`.
 
         Returns
@@ -280,7 +299,7 @@ class DensityRatioEstimator(RatioEstimator):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, ...)
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
             The rows of both samples.
 
         y : array-like of shape (n_samples,), default=None

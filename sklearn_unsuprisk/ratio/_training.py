@@ -6,16 +6,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
+import torch
 from skorch.callbacks import Callback
 from torch import Tensor, nn
 
+from sklearn_unsuprisk._evidence.cross_fit import assign_folds
 from sklearn_unsuprisk._training.batches import Batches, Group
 from sklearn_unsuprisk._training.net import Net
-from sklearn_unsuprisk._training.rows import RowSource, as_input, batch_rows, map_rows
+from sklearn_unsuprisk._training.rows import (
+    RowSource,
+    as_input,
+    batch_rows,
+    map_rows,
+    scoring_dtype,
+)
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
-from sklearn_unsuprisk.ratio._images import ShiftedImages, as_images, default_network
+from sklearn_unsuprisk.ratio._images import ShiftedImages, default_network
 from sklearn_unsuprisk.ratio._networks import FoldCopies, FoldMLPs, FoldNetworks
 
 _IMAGE_RECIPE = Recipe(adamw(0.05), lr=3e-3, n_steps=1200, n_epochs=8, decays=True)
@@ -37,9 +45,12 @@ class TableSettings(NamedTuple):
 class RatioProblem:
     """Two samples, stacked in random order, and how to fit their ratio."""
 
-    X: Rows
-    scaled: np.ndarray
+    # What a `NetworkInput` of that kind gave.
+    inputs: Rows
+    kind: str
     is_numerator: np.ndarray
+    # Rows of one group share a fold.
+    groups: np.ndarray
     criterion: NonNegativeBregmanLoss
     # Rates held-out outputs in standard errors, given which are the numerator's.
     quality: Callable[[np.ndarray, np.ndarray], SupportsFloat]
@@ -47,14 +58,18 @@ class RatioProblem:
     # Estimates the upper bound from the same; None keeps the criterion's.
     bound_from: Callable[[np.ndarray, np.ndarray], float] | None = None
 
-    def solve(self, module: Any, n_folds: int | None, trainer: Trainer) -> tuple[Net, np.ndarray]:
-        """Return the trained net, and each row's out-of-fold output."""
+    def solve(
+        self, module: Any, n_folds: int | None, trainer: Trainer
+    ) -> tuple[Net, np.ndarray, np.ndarray]:
+        """Return the trained net, and each row's out-of-fold output and fold."""
+        inputs, samples = self.inputs, (self.is_numerator, ~self.is_numerator)
+        n_folds = n_folds or (3 if self.kind in ("module", "image") else 5)
+        n_folds = int(min(n_folds, *map(np.sum, samples)))
+        folds = assign_folds(self.groups, self.is_numerator, n_folds)
+        if len(set(folds)) < n_folds or any(np.ptp(folds[own]) == 0 for own in samples):
+            # So few rows differ that a network would be left without one of the samples.
+            folds = assign_folds(np.arange(len(folds)), self.is_numerator, n_folds)
         networks, recipe = self._untrained(module, n_folds, trainer)
-        inputs = network_input(networks, self.X, self.scaled, module is None)
-        folds = np.empty(len(self.is_numerator), dtype=int)
-        folds[np.argsort(self.is_numerator, kind="stable")] = (
-            np.arange(len(folds)) % networks.n_folds
-        )
 
         size = trainer.rows_per_batch(_BATCH_SIZE, len(folds))
         groups = [
@@ -64,7 +79,7 @@ class RatioProblem:
                 trainer.rng,
             )
             for fold in range(networks.n_folds)
-            for sample in (self.is_numerator, ~self.is_numerator)
+            for sample in samples
         ]
 
         def objective(output: Tensor, index: Tensor) -> Tensor:
@@ -74,9 +89,7 @@ class RatioProblem:
             return loss / networks.n_folds
 
         # The first rows, and enough of them to hold a few of each sample for every fold.
-        needed = max(
-            np.flatnonzero(s)[:500][-1] + 1 for s in (self.is_numerator, ~self.is_numerator)
-        )
+        needed = max(np.flatnonzero(sample)[:500][-1] + 1 for sample in samples)
         watched = slice(max(needed, _WATCHED_ROWS))
         follow = _FollowHeldOutRows(
             self, lambda: _out_of_fold(networks, inputs[watched], folds[watched])
@@ -85,38 +98,28 @@ class RatioProblem:
         callbacks = [follow] if networks.n_folds > 1 else []
         net = trainer.train(networks, objective, Batches(source, groups), recipe, callbacks)
         if isinstance(networks, FoldMLPs):
-            networks.double()
-        return net, _out_of_fold(networks, inputs, folds)
+            networks.to(scoring_dtype(trainer.device))
+        return net, _out_of_fold(networks, inputs, folds), folds
 
     def _untrained(
-        self, module: Any, n_folds: int | None, trainer: Trainer
+        self, module: Any, n_folds: int, trainer: Trainer
     ) -> tuple[FoldNetworks, Recipe]:
-        images = as_images(self.X)
-        is_table = module is None and images is None
-        smaller_sample = min(self.is_numerator.sum(), (~self.is_numerator).sum())
-        n_folds = int(min(n_folds or (5 if is_table else 3), smaller_sample))
-        if module is not None:
-            return FoldCopies(
-                [trainer.build(module, self.X) for _ in range(n_folds)]
-            ), _MODULE_RECIPE
-        if images is not None:
-            members: list[nn.Module] = [default_network(images.shape[1:]) for _ in range(n_folds)]
+        members: list[nn.Module]
+        if self.kind == "module":
+            members = [trainer.build(module, self.inputs) for _ in range(n_folds)]
+            return FoldCopies(members), _MODULE_RECIPE
+        if self.kind == "image":
+            members = [default_network(self.inputs.shape[1:]) for _ in range(n_folds)]
             return FoldCopies(members).to(trainer.device), _IMAGE_RECIPE
-        return FoldMLPs.for_table(self.scaled, self.table.max_bins, n_folds).to(
-            trainer.device
-        ), self.table.recipe
+        networks = FoldMLPs.for_table(self.inputs, self.table.max_bins, n_folds)
+        return networks.to(trainer.device), self.table.recipe
 
 
-def network_input(networks: FoldNetworks, X: Rows, scaled: Rows, is_built_in: bool) -> Rows:
-    """Return the form of the rows that the networks take."""
-    if isinstance(networks, FoldMLPs):
-        return scaled
-    return as_images(X) if is_built_in else X
-
-
-def mean_output(networks: FoldNetworks, inputs: Rows) -> Tensor:
-    """Return the networks' mean output for a batch, in float64."""
-    return networks.score_by_all(as_input(networks, inputs)).double().mean(0)
+def mean_output(net: Net, inputs: Rows) -> np.ndarray:
+    """Return the networks' mean output for a batch."""
+    with torch.no_grad():
+        outputs = net.module_.score_by_all(as_input(net.module_, inputs))
+    return outputs.cpu().double().mean(0).numpy()
 
 
 def _out_of_fold(networks: FoldNetworks, inputs: Rows, folds: np.ndarray) -> np.ndarray:

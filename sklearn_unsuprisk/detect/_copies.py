@@ -1,0 +1,51 @@
+"""Group the rows that are copies of each other, so that none vouches for itself."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.metrics import euclidean_distances
+
+from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
+from sklearn_unsuprisk._validation import Rows
+
+_BY_CHANCE = 3
+_MAX_COMPARED, _NEIGHBOUR, _NEARLY = 1280, 10, 0.2
+
+
+def copy_groups(cells: Rows, points: Rows, is_known: np.ndarray) -> np.ndarray:
+    """Return a number per row, counting from zero, that copies share.
+
+    Equal rows are copies unless their values are so common that they would recur by chance,
+    as they will in new rows. Known inliers are also copies if they are nearly equal.
+    """
+    equal = duplicate_groups(cells)
+    first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
+    is_copy = counts[equal] > 1
+    if cells.ndim == 2 and not sparse.issparse(cells) and is_copy.any():
+        is_copy &= _expected_counts(cells) < _BY_CHANCE
+    compared = np.flatnonzero(is_known & (is_copy | (counts[equal] == 1)))[:_MAX_COMPARED]
+    compared = compared[np.unique(equal[compared], return_index=True)[1]]
+    pairs = np.hstack(
+        [[np.flatnonzero(is_copy), first[equal[is_copy]]], compared[_near_pairs(points[compared])]]
+    )
+    links = sparse.coo_array((np.ones(pairs.shape[1]), pairs), (len(equal), len(equal)))
+    return connected_components(links, directed=False)[1]
+
+
+def _expected_counts(cells: np.ndarray) -> np.ndarray:
+    """Return how often each row would occur if the columns were independent."""
+    expected = np.full(len(cells), float(len(cells)))
+    for values in cells.T.astype(float):
+        codes = pd.factorize(values, use_na_sentinel=False)[0]
+        expected *= np.bincount(codes)[codes] / len(cells)
+    return expected
+
+
+def _near_pairs(points: Rows) -> np.ndarray:
+    """Return the pairs that are far closer to each other than to their other neighbours."""
+    if points.shape[0] <= _NEIGHBOUR:
+        return np.empty((2, 0), dtype=int)
+    squares = euclidean_distances(points, squared=True)
+    reach = _NEARLY**2 * np.partition(squares, _NEIGHBOUR)[:, _NEIGHBOUR]
+    return np.array(np.nonzero(squares < np.minimum(reach, np.median(reach))[:, None]))

@@ -1,0 +1,48 @@
+"""Notice known inliers that come from one corner of the data."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk.detect._anchors import Anchors
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._space import Space, View
+
+# Of the unlabeled rows, and of their more central half, that are unlike the known ones.
+_IMPLAUSIBLE_SHARE = 1 / 3
+
+
+def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
+    """Whether many rows, even central ones, are unlike the known inliers. If so, it warns."""
+    if sample.is_vector or min(sample.n_known, sample.n_others) < MIN_CALIBRATION_ROWS:
+        return False
+    share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
+    if share < _IMPLAUSIBLE_SHARE:
+        return False
+    view = View(Space.fit(sample.cells, sample.is_category, False), sample.cells)
+    is_known = sample.is_known
+    anyone = np.arange(min(len(is_known), 200))[:, None]
+    distances = Anchors.of(view.points, anyone, sample.trainer.device)(view.points)
+    rows = is_known | (distances <= np.median(distances[~is_known]))
+    if 1 - inlier_share(held_out[rows], is_known[rows]) < _IMPLAUSIBLE_SHARE:
+        return False
+    known, others = (view.slot_counts(kind) / kind.sum() for kind in (is_known, ~is_known))
+    encoder, gaps = view.grid.encoder, np.split(known - others, view.grid.starts[1:])
+    differences = pd.Series(
+        [np.abs(gap.cumsum()).max() for gap in gaps[: len(encoder.numbers)]]
+        + [np.abs(gap).sum() / 2 for gap in gaps[len(encoder.numbers) :]],
+        np.r_[encoder.numbers, encoder.categories],
+    ).nlargest(3)
+    telling = differences.index[differences > differences.max() / 2]
+    names = [table.name_of(table.kept[i].sources[0]) if table.columns else i for i in telling]
+    warnings.warn(
+        f"About {share:.0%} of the other rows are unlike the known inliers, most of all in the "
+        f"columns {names}, and they will be "
+        "flagged. If the known inliers come from one corner of the data, mark a random sample "
+        "instead, drop those columns, or fit without `known_inlier`.",
+        stacklevel=2,
+    )
+    return True

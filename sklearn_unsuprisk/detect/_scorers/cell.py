@@ -1,0 +1,56 @@
+"""A single cell that can hardly be right: a wrong unit, a misspelt level, a new gap."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._scorers.base import Scorer
+from sklearn_unsuprisk.detect._space import N_BINS, View
+
+# A level or a gap is suspect in fewer rows than both of these.
+_RARE_COUNT, _RARE_SHARE = 4.5, 0.005
+# A number is suspect beyond its 1% tail by this many times that tail's length.
+_TAIL_LENGTHS = 4.5
+_PENALTY = 12.0
+
+
+@dataclass
+class CellScorer(Scorer):
+    """A penalty for a row's worst cell, which a sum over the columns would bury."""
+
+    name = "cell"
+    is_penalty = True
+    # How much too rare each level and gap is, in logarithms; 0 at the other slots.
+    suspicions: np.ndarray
+    # The middle of each number's plausible range, and half its length.
+    middle: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def prior(cls, sample: Sample) -> float:
+        return float(sample.is_category is not None)
+
+    @classmethod
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+        # The core lacks the rare values that are in order, so all rows count.
+        rows = is_trusted if sample.trust == 1 else is_trusted | ~sample.is_confirmed
+        rare = min(_RARE_COUNT, _RARE_SHARE * rows.sum())
+        counts = view.slot_counts(rows)
+        for levels in np.split(counts, view.grid.starts[1:])[len(view.numbers) :]:
+            # In a column with many rare levels, none is suspect.
+            levels[:] = (levels <= levels[:, None]) @ levels
+        suspicions = np.log(rare / (counts + 0.5)).clip(min=0)
+        suspicions[view.grid.widths > 0] = 0
+        low, lower, upper, high = np.quantile(view.numbers[:, rows], [0.01, 0.1, 0.9, 0.99], axis=1)
+        low -= _TAIL_LENGTHS * np.maximum(lower - low, 1)
+        high += _TAIL_LENGTHS * np.maximum(high - upper, 1)
+        # In a vector, a rarely used coordinate is no mistake.
+        is_rarely_used = sample.is_vector & (np.array([*map(len, view.grid.knots)]) < N_BINS)
+        reach = np.where(is_rarely_used, np.inf, (high - low) / 2)
+        return cls(suspicions, (low + high)[:, None] / 2, reach[:, None])
+
+    def __call__(self, view: View) -> np.ndarray:
+        furthest = (np.abs(view.numbers - self.middle) / self.reach).max(0, initial=1)
+        return _PENALTY * np.maximum(view.look_up(self.suspicions).max(0), np.log(furthest))

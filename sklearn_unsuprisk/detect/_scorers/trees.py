@@ -1,0 +1,33 @@
+"""Boosted trees that tell the other rows from the known inliers."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_unsuprisk.detect._boosting import BoostedTrees
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._scorers.base import Scorer
+from sklearn_unsuprisk.detect._space import View
+
+
+@dataclass
+class TreeScorer(Scorer):
+    """A density ratio that sees the sharp steps of codes and counts, which networks miss."""
+
+    name = "trees"
+    extrapolates = False
+    trees: BoostedTrees
+
+    @classmethod
+    def prior(cls, sample: Sample) -> float:
+        has_both = min(sample.n_known, sample.n_others) >= MIN_CALIBRATION_ROWS
+        return 2 * sample.trust**2 * has_both * sample.column_worth
+
+    @classmethod
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+        return cls(BoostedTrees.fit(view.encoded, ~sample.is_known, 4, sample.trainer.rng))
+
+    def __call__(self, view: View) -> np.ndarray:
+        return self.trees(view.encoded)

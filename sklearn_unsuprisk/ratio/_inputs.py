@@ -1,0 +1,54 @@
+"""Turn cells into what a ratio's networks take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.components import Components
+from sklearn_unsuprisk._table.encoding import Encoder
+from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.vectors import Vectors, flatten
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.ratio._images import as_images
+
+_N_COMPONENTS = 64
+
+
+@dataclass
+class NetworkInput(Part):
+    """Encodes tables and compresses wide sparse rows. It never sees which sample a row is from.
+
+    `kind` is "table", "sparse", "image", or "module" for the rows of a user's own.
+    """
+
+    kind: str
+    encoder: Encoder | None = None
+    vectors: Vectors | None = None
+    components: Components | None = None
+
+    @classmethod
+    def fit(
+        cls, cells: Rows, table: Table, has_module: bool, rng: np.random.Generator
+    ) -> "NetworkInput":
+        """Fit to the cells of shuffled rows."""
+        if has_module:
+            return cls("module")
+        if as_images(cells) is not None:
+            return cls("image")
+        if sparse.issparse(cells):
+            vectors = Vectors.fit(cells)
+            components = Components.fit(vectors(cells[:20_000]), _N_COMPONENTS, rng)
+            return cls("sparse", vectors=vectors, components=components)
+        flat = flatten(cells[:5000])
+        is_category = table.is_category if table.columns else np.zeros(flat.shape[1], dtype=bool)
+        return cls("table", Encoder.fit(flat, is_category))
+
+    def __call__(self, cells: Rows) -> Rows:
+        """Return the networks' input."""
+        if self.encoder is not None:
+            return self.encoder(flatten(cells))
+        if self.vectors is not None and self.components is not None:
+            return self.components(self.vectors(cells))
+        return as_images(cells) if self.kind == "image" else cells
