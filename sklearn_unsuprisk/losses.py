@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
+
+from sklearn_unsuprisk._shares import Prior, read_shares
 
 __all__ = ["NonNegativeBregmanLoss", "UnsupervisedRiskLoss"]
 
@@ -15,19 +17,22 @@ __all__ = ["NonNegativeBregmanLoss", "UnsupervisedRiskLoss"]
 _VARIANCE_FLOOR = 1e-12
 # exp() continues along its tangent from here, so that float32 never overflows.
 _LARGEST_EXPONENT = 30.0
+_ASSIGNMENT_ROUNDS, _CONTESTED_SHARE = 20, 0.01
 
 
 class UnsupervisedRiskLoss(nn.Module):
-    """Classification risk of unlabeled scores, given the class prior.
+    """Classification risk of unlabeled scores, given the class shares.
 
-    The scores are split at their `p0` quantile, each side is modelled as a
-    Gaussian, and the margin loss is integrated against the two Gaussians
-    (Equations 2 and 3 of Cerisara, Caillon and Le Berre, 2021).
+    The rows are assigned to groups of those sizes so that their total score is highest.
+    Each group's margin over each other class is modelled as a Gaussian, and the margin
+    loss is integrated against it. For two classes that is the split at the `p0` quantile,
+    and Equations 2 and 3 of Cerisara, Caillon and Le Berre, 2021.
 
     Parameters
     ----------
-    p0 : float
-        Share of the low-scoring class, strictly between 0 and 1.
+    p0 : float, sequence of float or dict
+        The share of class 0 of two, strictly between 0 and 1, or one share for each class.
+        A dict's labels stand for the logits in sorted order.
 
     loss : {"hinge", "exponential", "logistic"}, default="hinge"
         The margin loss.
@@ -41,65 +46,108 @@ class UnsupervisedRiskLoss(nn.Module):
     >>> mixed = torch.tensor([-0.2, -0.1, 0.1, 0.2])
     >>> round(risk(separated).item(), 2), round(risk(mixed).item(), 2)
     (0.0, 0.85)
+    >>> round(UnsupervisedRiskLoss([0.5, 0.25, 0.25])(torch.zeros(8, 3)).item(), 2)
+    2.0
     """
 
     nodes: Tensor
     weights: Tensor
 
-    def __init__(self, p0: float, loss: str = "hinge") -> None:
+    def __init__(self, p0: Prior, loss: str = "hinge") -> None:
         super().__init__()
-        if not 0 < p0 < 1:
-            raise ValueError(f"p0 must be a share in the range (0, 1), got {p0!r}.")
         if loss not in ("hinge", "exponential", "logistic"):
             raise ValueError(f"loss must be 'hinge', 'exponential' or 'logistic', got {loss!r}.")
         self.p0 = p0
         self.loss = loss
+        self.shares = read_shares(p0)
         if loss == "logistic":
             nodes, weights = np.polynomial.hermite_e.hermegauss(96)
             self.register_buffer("nodes", torch.tensor(nodes), persistent=False)
             self.register_buffer("weights", torch.tensor(weights / weights.sum()), persistent=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "shares": read_shares(state["p0"])})
+
     def forward(self, scores: Tensor, target: Tensor | None = None) -> Tensor:
-        """Return the risk of `scores`, of shape (n,) or (n, 1).
+        """Return the risk of `scores`, of shape (n, n_classes) or, for two, (n,) or (n, 1).
 
         `target` is ignored. It lets loops that pass one use this criterion.
         """
-        if scores.ndim == 0 or scores.numel() != len(scores):
+        n_classes = len(self.shares)
+        if n_classes == 2 and scores.ndim and scores.numel() == len(scores):
+            return self.of_each(scores.reshape(-1))
+        if scores.shape[1:] != (n_classes,):
             raise ValueError(
-                f"Expected one score per row, got shape {tuple(scores.shape)}. "
-                "With two logits, pass logits[:, 1] - logits[:, 0]."
+                f"p0 describes {n_classes} classes, so expected scores of shape "
+                f"(n, {n_classes}), got {tuple(scores.shape)}."
             )
-        return self.of_each(scores.reshape(-1))
+        return self.of_logits(scores.T)
 
     def of_each(self, scores: Tensor) -> Tensor:
-        """Return one risk per model, from scores of shape (..., n)."""
-        n_rows = scores.shape[-1]
-        if n_rows < 2:
-            raise ValueError(f"The risk needs at least 2 scores, got {n_rows}.")
-        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-        n_low = min(max(round(self.p0 * n_rows), 1), n_rows - 1)
-        lowest = scores.detach().topk(n_low, largest=False, sorted=False).indices
-        is_low = torch.zeros_like(scores).scatter_(-1, lowest, 1.0)
-        shares = torch.stack([is_low / n_low, (1 - is_low) / (n_rows - n_low)])
-        mean = (shares * scores).sum(-1)
-        variance = (shares * (scores - mean.unsqueeze(-1)).square()).sum(-1)
-        return self.of_gaussians(mean, (variance + _VARIANCE_FLOOR).sqrt())
+        """Return one risk per model, from the scores (..., n) of class 1 against class 0."""
+        return self.of_logits(torch.stack([torch.zeros_like(scores), scores], dim=-2))
+
+    def of_logits(self, logits: Tensor) -> Tensor:
+        """Return one risk per model, from logits of shape (..., n_classes, n)."""
+        if logits.shape[-1] < 2:
+            raise ValueError(f"The risk needs at least 2 scores, got {logits.shape[-1]}.")
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        moments = []
+        for k, rows in enumerate(_groups(logits.detach(), self.shares)):
+            own = logits.gather(-1, rows.unsqueeze(-2).expand(*logits.shape[:-1], -1))
+            margins = own[..., k : k + 1, :] - own
+            mean = margins.mean(-1, keepdim=True)
+            moments += [mean[..., 0], (margins - mean).square().mean(-1)]
+        mean, variance = torch.stack(moments[::2], -2), torch.stack(moments[1::2], -2)
+        pair_weights = self.shares[:, None] * (1 - np.eye(len(self.shares)))
+        risks = self._expected_loss(mean, (variance + _VARIANCE_FLOOR).sqrt())
+        return (risks * risks.new_tensor(pair_weights)).sum((-2, -1))
 
     def of_gaussians(self, mean: Tensor, std: Tensor) -> Tensor:
         """Return the risk of two Gaussians; the first axis is (class 0, class 1)."""
-        wrong_side = torch.stack([mean[0], -mean[1]])
+        risks = self._expected_loss(torch.stack([-mean[0], mean[1]]), std)
+        return self.shares[0] * risks[0] + self.shares[1] * risks[1]
+
+    def _expected_loss(self, margin: Tensor, std: Tensor) -> Tensor:
         if self.loss == "hinge":
-            z = ((1 + wrong_side) / std).clamp(-40, 40)
+            z = ((1 - margin) / std).clamp(-40, 40)
             density = torch.exp(-z.square() / 2) / math.sqrt(2 * math.pi)
-            risks = (1 + wrong_side) * torch.special.ndtr(z) + std * density
-        elif self.loss == "exponential":
-            exponent = wrong_side + std.square() / 2
+            return (1 - margin) * torch.special.ndtr(z) + std * density
+        if self.loss == "exponential":
+            exponent = std.square() / 2 - margin
             capped = exponent.clamp(max=_LARGEST_EXPONENT)
-            risks = capped.exp() * (1 + (exponent - capped))
-        else:
-            points = wrong_side.unsqueeze(-1) + std.unsqueeze(-1) * self.nodes.to(mean)
-            risks = softplus(points) @ self.weights.to(mean)
-        return self.p0 * risks[0] + (1 - self.p0) * risks[1]
+            return capped.exp() * (1 + (exponent - capped))
+        points = std.unsqueeze(-1) * self.nodes.to(margin) - margin.unsqueeze(-1)
+        return softplus(points) @ self.weights.to(margin)
+
+
+def _groups(logits: Tensor, shares: np.ndarray) -> list[Tensor]:
+    """Return each class's rows (..., size), for the assignment with the highest total score.
+
+    Each class takes the rows where it leads by most. Until hardly a row is wanted twice, each
+    class's offset goes half of the way that would give it just those rows.
+    """
+    n_rows = logits.shape[-1]
+    edges = np.rint(np.cumsum(shares) * n_rows)
+    sizes = np.diff(edges, prepend=0).clip(1, n_rows - 1).astype(int).tolist()
+    if len(sizes) == 2:  # the first round is exact
+        lead = logits[..., 0, :] - logits[..., 1, :]
+        return [
+            (sign * lead).topk(sizes[k], sorted=False).indices for k, sign in enumerate((1, -1))
+        ]
+    logits = logits - logits.mean(-1, keepdim=True)
+    for _ in range(_ASSIGNMENT_ROUNDS):
+        first = logits.amax(-2, keepdim=True)
+        is_first = logits == first
+        second = logits.masked_fill(is_first, -torch.inf).amax(-2, keepdim=True)
+        leads = logits - torch.where(is_first, second.where(second.isfinite(), first), first)
+        tops = [leads[..., k, :].topk(size, sorted=False) for k, size in enumerate(sizes)]
+        least = torch.stack([top.values.amin(-1) for top in tops], -1)
+        is_contested = torch.cat([top.values for top in tops], -1) < 0
+        if is_contested.float().mean() <= _CONTESTED_SHARE:
+            break
+        logits = logits - least.unsqueeze(-1) / 2
+    return [top.indices for top in tops]
 
 
 def _log_softplus(output: Tensor) -> Tensor:

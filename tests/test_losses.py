@@ -1,9 +1,12 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import quad
+from scipy.optimize import linear_sum_assignment
 from scipy.stats import norm
 from torch import nn
 
@@ -40,6 +43,30 @@ def test_risk_equals_its_integral(loss, p0, spread):
 
 
 @pytest.mark.parametrize("loss", MARGIN_LOSSES)
+def test_two_logits_give_the_risk_of_their_difference(loss):
+    logits = torch.tensor(np.random.default_rng(0).normal(size=(50, 2)))
+    expected = UnsupervisedRiskLoss(0.3, loss)(logits[:, 1] - logits[:, 0])
+    for p0 in (0.3, [0.3, 0.7], {1: 0.7}, {"ham": 0.3, "spam": 0.7}):
+        torch.testing.assert_close(UnsupervisedRiskLoss(p0, loss)(logits), expected)
+
+
+@pytest.mark.parametrize("loss", MARGIN_LOSSES)
+@pytest.mark.parametrize("seed", range(3))
+def test_risk_of_many_classes_against_monte_carlo(loss, seed):
+    rng, sizes = np.random.default_rng(seed), np.array([200, 100, 60, 40])
+    logits = 0.5 * rng.normal(size=(400, 4)) + rng.normal(size=4)
+    seats = np.repeat(np.arange(4), sizes)
+    groups = seats[linear_sum_assignment(logits[:, seats], maximize=True)[1]]
+    draws, expected = rng.normal(size=20_000), 0.0
+    for k, j in permutations(range(4), 2):
+        margins = logits[groups == k, k] - logits[groups == k, j]
+        sampled = np.vectorize(MARGIN_LOSSES[loss])(margins.mean() + margins.std() * draws)
+        expected += sizes[k] / 400 * sampled.mean()
+    risk = UnsupervisedRiskLoss(sizes / 400, loss)(torch.tensor(logits))
+    assert risk.item() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("loss", MARGIN_LOSSES)
 def test_risk_gradient(loss):
     scores = torch.tensor(np.random.default_rng(0).normal(size=15), requires_grad=True)
     assert torch.autograd.gradcheck(UnsupervisedRiskLoss(0.3, loss), scores)
@@ -70,7 +97,8 @@ def test_risk_ignores_order_and_mirrors_with_the_prior(loss, values, n_low):
     [
         (lambda: UnsupervisedRiskLoss(30), r"\(0, 1\)"),
         (lambda: UnsupervisedRiskLoss(0.5, "l2"), "hinge"),
-        (lambda: UnsupervisedRiskLoss(0.5)(torch.zeros(4, 2)), "one score per row"),
+        (lambda: UnsupervisedRiskLoss(0.5)(torch.zeros(4, 3)), r"shape \(n, 2\)"),
+        (lambda: UnsupervisedRiskLoss([0.5, 0.3, 0.3]), "sum to 1.1"),
         (lambda: UnsupervisedRiskLoss(0.5)(torch.zeros(1)), "at least 2"),
         (lambda: NonNegativeBregmanLoss("kl"), "ukl"),
         (lambda: NonNegativeBregmanLoss(upper_bound=0.5), "at least 1"),
