@@ -1,5 +1,8 @@
 """scikit-learn estimators for plenty of unlabeled rows and few labels or none."""
 
+from sklearn_unsuprisk.assess._assess import assess_shift
+from sklearn_unsuprisk.assess._report import ShiftReport
+from sklearn_unsuprisk.assess._suggest import suggest_labels
 from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 from sklearn_unsuprisk.classify._unsupervised import UnsupervisedRiskClassifier
 from sklearn_unsuprisk.detect._detector import D3REOutlierDetector
@@ -14,8 +17,11 @@ __all__ = [
     "D3REOutlierDetector",
     "DensityRatioEstimator",
     "PostTunedClassifier",
+    "ShiftReport",
     "UnsupervisedRiskClassifier",
+    "assess_shift",
     "importance_weights",
+    "suggest_labels",
 ]
 
 # Saved models then name only this module, and the private ones are free to move.

@@ -4,6 +4,7 @@ from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.neural_network._base import ACTIVATIONS
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils._param_validation import HasMethods, Interval, Options, RealNotInt, StrOptions
+from sklearn.utils.validation import _check_method_params as check_method_params
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _is_fitted as is_fitted
 from sklearn.utils.validation import _num_samples as count_rows
@@ -16,6 +17,7 @@ __all__ = [
     "Options",
     "RealNotInt",
     "StrOptions",
+    "check_method_params",
     "check_sample_weight",
     "count_rows",
     "is_fitted",

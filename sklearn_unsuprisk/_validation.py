@@ -84,14 +84,14 @@ def check_rows(estimator: Any, X: Rows, *, reset: bool, min_rows: int = 1) -> Ro
     return rows
 
 
-def check_mask(mask: ArrayLike | None, n_rows: int) -> np.ndarray:
-    """Return `known_inlier` as a boolean array; None means that nothing is known."""
+def check_mask(mask: ArrayLike | None, n_rows: int, name: str = "known_inlier") -> np.ndarray:
+    """Return a mask of known rows as a boolean array; None means that nothing is known."""
     if mask is None:
         return np.zeros(n_rows, dtype=bool)
     values = np.asarray(mask)
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
-            f"known_inlier needs one value for each of the {n_rows} rows of X, got "
+            f"{name} needs one value for each of the {n_rows} rows of X, got "
             f"shape {values.shape}. Stack known and unlabeled rows in X and pass a "
             "boolean mask, not row numbers."
         )
@@ -99,7 +99,7 @@ def check_mask(mask: ArrayLike | None, n_rows: int) -> np.ndarray:
     # 0 and 1 are refused: outlier labels use 1 for the opposite meaning.
     if pd.api.types.infer_dtype(values, skipna=False) != "boolean" or pd.isna(values).any():
         raise ValueError(
-            f"known_inlier must be a boolean mask with no missing values, got dtype "
+            f"{name} must be a boolean mask with no missing values, got dtype "
             f"{values.dtype}. Pass a comparison such as `status == 'clean'`."
         )
     return values.astype(bool)
@@ -141,36 +141,47 @@ def split_labels(y: ArrayLike, unlabeled_label: Any, n_rows: int) -> tuple[np.nd
 def encode_labels(
     y: ArrayLike | None, unlabeled_label: Any, n_rows: int, classes: np.ndarray | None = None
 ) -> tuple[np.ndarray | None, np.ndarray]:
-    """Return the two classes (None with no labels) and 0, 1 or UNLABELED per row."""
-    codes = np.full(n_rows, UNLABELED, dtype=np.int8)
+    """Return the classes (None with no labels), and each row's class number or UNLABELED."""
+    codes = np.full(n_rows, UNLABELED, dtype=np.int16)
     if y is None:
         return classes, codes
     is_labeled, labels = split_labels(y, unlabeled_label, n_rows)
     if not is_labeled.any():
         return classes, codes
-    found = pd.unique(labels).tolist()
-    remedy = "If one value marks unlabeled rows, name it with `unlabeled_label`."
+    positions, found = pd.factorize(labels)
     if classes is None:
-        if labels.dtype.kind == "f":
-            check_classification_targets(
-                np.unique(check_array(labels, ensure_2d=False, input_name="y"))[:20]
-            )
-        if len(found) > 2 or len({isinstance(label, str) for label in found}) > 1:
-            raise ValueError(
-                f"Only binary classification is supported. y holds {found[:6]}. {remedy}"
-            )
-        if len(found) < 2:
-            raise ValueError(
-                f"y holds only one class, {found[0]!r}. Label at least one row of each."
-            )
-        classes = np.unique(labels)
-    elif unknown := [label for label in found if label not in classes.tolist()]:
+        classes = _classes_among(found, unlabeled_label)
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    if unknown := [label for label in found.tolist() if label not in numbers]:
         raise ValueError(
-            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()}. {remedy} "
-            "In a stream, pass `classes` with the first chunk."
+            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()[:20]}. If one "
+            "value marks unlabeled rows, name it with `unlabeled_label`. In a stream, pass "
+            "`classes` with the first chunk."
         )
-    codes[is_labeled] = labels == classes[1]
+    codes = codes.astype(np.promote_types(np.int16, np.min_scalar_type(-len(classes))))
+    codes[is_labeled] = np.array([numbers[label] for label in found.tolist()])[positions]
     return classes, codes
+
+
+def _classes_among(found: np.ndarray, unlabeled_label: Any) -> np.ndarray:
+    labels = found.tolist()
+    markers = [label for label in labels if label in (-1, "-1", "?")]
+    if len({isinstance(label, str) for label in labels}) > 1:
+        raise ValueError(
+            f"y mixes text and numbers: {labels[:6]}. If one value marks unlabeled rows, name "
+            "it with `unlabeled_label`."
+        )
+    if markers and len(labels) > 2 and unlabeled_label is None:
+        raise ValueError(
+            f"y holds {markers[0]!r} beside other classes. If it marks unlabeled rows, pass "
+            f"unlabeled_label={markers[0]!r}. If it is a class, pass unlabeled_label=numpy.nan."
+        )
+    if found.dtype.kind == "f":
+        check_array(found, ensure_2d=False, input_name="y")
+        check_classification_targets(np.sort(found)[:20])
+    if len(labels) < 2:
+        raise ValueError(f"y holds only one class, {labels[0]!r}. Label at least one row of each.")
+    return np.sort(found)
 
 
 def warn_if_constant(values: np.ndarray) -> None:

@@ -1,6 +1,5 @@
-"""Scores for data with few labels or none, and an estimate of the class prior."""
+"""Scores for data with few labels or none, and an estimate of the class shares."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,34 +7,34 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
-from scipy.special import expit, logit
 from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import check_array
 
-from sklearn_unsuprisk._models.dispatch import log_odds_of
 from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._validation import Rows, split_labels
-from sklearn_unsuprisk.classify._mixture import fit_two_gaussians
+from sklearn_unsuprisk.assess._comparison import Comparison
+from sklearn_unsuprisk.classify._bases import copy_trained
+from sklearn_unsuprisk.classify._labels import shift_offsets
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
 
 
-def unsupervised_risk(scores: ArrayLike, p0: float, *, loss: str = "hinge") -> float:
+def unsupervised_risk(scores: ArrayLike, p0: Prior, *, loss: str = "hinge") -> float:
     """Return the unsupervised risk of some scores; lower is better.
 
     It compares models at one `p0`. It can't choose `p0`, since it favours extreme values.
 
     Parameters
     ----------
-    scores : array-like of shape (n_samples,)
-        Raw scores, higher for class 1.
+    scores : array-like of shape (n_samples,) or (n_samples, n_classes)
+        Raw scores: one for each class, or for two classes one that is higher for class 1.
 
-    p0 : float
-        Share of class 0.
+    p0 : float, sequence of float or dict
+        The share of class 0 of two, or of each class.
 
     loss : {"hinge", "exponential", "logistic"}, default="hinge"
         The margin loss.
@@ -51,7 +50,7 @@ def unsupervised_risk(scores: ArrayLike, p0: float, *, loss: str = "hinge") -> f
     >>> round(unsupervised_risk([-0.2, -0.1, 0.1, 0.2], p0=0.5), 2)
     0.85
     """
-    scores = column_or_1d(check_array(scores, ensure_2d=False, dtype=float, input_name="scores"))
+    scores = check_array(scores, ensure_2d=False, dtype=float, input_name="scores")
     return UnsupervisedRiskLoss(p0, loss)(torch.tensor(scores)).item()
 
 
@@ -130,31 +129,34 @@ class _LabeledOnly:
         )
 
 
-def estimate_prior(classifier: Any, X: Rows, *, training_p0: float | None = None) -> float:
-    """Estimate the share of class 0 in X from a trained classifier's probabilities.
+def estimate_prior(
+    classifier: Any, X: Rows, *, reference: Any = None, training_p0: Prior | None = None
+) -> float | np.ndarray:
+    """Estimate the class shares in X, where only they have changed since training.
 
-    This is the maximum-likelihood estimate, which holds if only the class shares have
-    changed since training. It warns where the scores suggest that the rows have drifted
-    instead; not all drift shows.
+    Pass `reference` if you can. The model is then calibrated on it, and drift that new
+    shares don't explain raises an error. Without it, the model's probabilities are taken
+    at their word, and drift goes unseen.
 
     Parameters
     ----------
-    classifier : trained binary classifier
-        A scikit-learn classifier with probabilities, or any torch or Hugging Face model
-        that :class:`~sklearn_unsuprisk.PostTunedClassifier` takes.
+    classifier : trained classifier
+        Any model that :class:`~sklearn_unsuprisk.PostTunedClassifier` takes.
 
     X : array-like of shape (n_samples, ...)
         Unlabeled rows.
 
-    training_p0 : float, default=None
-        Share of class 0 in the classifier's training data, after any class weights. The
-        estimate depends on it where the classes overlap. None is the classifier's `p0_` or
-        `class_prior_`, or else 0.5.
+    reference : tuple (X_old, y_old), default=None
+        Labeled rows of the kind that the model was built for.
+
+    training_p0 : float, sequence of float or dict, default=None
+        The shares in the training data, after any class weights. Without `reference` it is
+        needed, unless the classifier records it as `p0_`, `class_prior_` or `priors_`.
 
     Returns
     -------
-    p0 : float
-        Between 0.001 and 0.999.
+    p0 : float or ndarray of shape (n_classes,)
+        The share of each class; for two classes, that of the first.
 
     Examples
     --------
@@ -164,41 +166,40 @@ def estimate_prior(classifier: Any, X: Rows, *, training_p0: float | None = None
     >>> rng = np.random.default_rng(0)
     >>> y, y_new = rng.random(4000) > 0.5, rng.random(4000) > 0.8
     >>> X, X_new = (rng.normal(2.0 * labels)[:, None] for labels in (y, y_new))
-    >>> round(estimate_prior(LogisticRegression().fit(X, y), X_new), 1)
+    >>> round(estimate_prior(LogisticRegression().fit(X, y), X_new, reference=(X, y)), 1)
     0.8
     """
-    if training_p0 is None:
-        last = last_step(classifier)
-        training_p0 = getattr(last, "p0_", getattr(last, "class_prior_", [0.5])[0])
-    if not 0 < training_p0 < 1:
-        raise ValueError(f"training_p0 must be a share in the range (0, 1), got {training_p0!r}.")
-    log_ratio = log_odds_of(classifier, X) + logit(training_p0)
+    if reference is not None:
+        comparison = Comparison(classifier, X, None, reference, None, random_state=0)
+        if not comparison.shares_explain:
+            raise ValueError(
+                "X differs from the reference rows by more than new class shares explain, so "
+                "the shares can't be estimated from the model. Label a random sample of X, and "
+                "pass the labels to assess_shift or PostTunedClassifier."
+            )
+        shares = comparison.quantified.shares
+    else:
+        shares = _likeliest_shares(classifier, *indexable(X), training_p0)
+    shares = shares.clip(min=0.002 / len(shares))
+    return as_p0(shares / shares.sum())
 
-    def excess(p0: float) -> float:
-        return expit(logit(p0) - log_ratio).mean() - p0
 
-    low, high = 0.001, 0.999
-    p0 = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high)
-    _warn_of_drift(log_ratio, p0)
-    return float(p0)
-
-
-def _warn_of_drift(log_ratio: np.ndarray, p0: float) -> None:
-    """A new prior changes the two groups' weights; drift moves the groups themselves."""
-    if len(log_ratio) < 20 or np.ptp(log_ratio) == 0:
-        return
-    fits = [
-        fit_two_gaussians(log_ratio, start, n_iter=100, shared_std=True, learn_p0=True)
-        for start in (0.15, 0.5, 0.85)
-    ]
-    mixture = max(fits, key=lambda fit: np.logaddexp(*fit.log_densities(log_ratio)).sum())
-    # Without drift the groups lie on either side of a log ratio of zero, about equally far.
-    is_off_center = abs(mixture.means.mean()) > 0.3 * np.ptp(mixture.means)
-    if is_off_center and abs(mixture.p0 - p0) > 0.05:
-        warnings.warn(
-            "The scores suggest drift rather than a new prior, or a wrong `training_p0`: their "
-            f"two groups lie at {mixture.means[0]:.1f} and {mixture.means[1]:.1f}, not around "
-            f"zero, and the lower holds {mixture.p0:.2f} of the rows. Don't trust the estimate "
-            f"p0={p0:.2f}; label a random sample.",
-            stacklevel=3,
+def _likeliest_shares(classifier: Any, X: Rows, training_p0: Prior | None) -> np.ndarray:
+    labels = list(training_p0) if isinstance(training_p0, dict) else []
+    copy = copy_trained(classifier, X, np.array(labels))
+    if not copy.view().gives_log_odds:
+        raise TypeError(
+            f"{type(last_step(copy.model)).__name__} gives no probabilities. Pass `reference`, "
+            "or calibrate it first."
         )
+    for name in ("p0_", "class_prior_", "priors_"):
+        if training_p0 is None:
+            training_p0 = getattr(last_step(copy.model), name, None)
+    if training_p0 is None:
+        raise ValueError(
+            "The estimate depends on the class shares that the model was trained on. Pass "
+            "reference=(X_old, y_old) or training_p0."
+        )
+    old = read_shares(training_p0, copy.classes, "training_p0").clip(min=1e-12)
+    logits = copy.logits(X)
+    return old * np.exp(shift_offsets(logits, old, old, len(logits), 1.0))

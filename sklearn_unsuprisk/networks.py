@@ -1,4 +1,4 @@
-"""Networks with one output per row, for any estimator's `module` argument."""
+"""Networks for any estimator's `module` argument."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -22,6 +22,9 @@ class MLP(PlainModule):
     hidden : sequence of int, default=(64,)
         Width of each hidden layer.
 
+    n_outputs : int, default=1
+        Number of scores: one for each class, if there are more than two.
+
     Attributes
     ----------
     layers : torch.nn.Sequential
@@ -37,16 +40,16 @@ class MLP(PlainModule):
 
     accepts_sparse = True
 
-    def __init__(self, n_features: int, hidden: Sequence[int] = (64,)) -> None:
-        super().__init__(n_features=n_features, hidden=list(hidden))
+    def __init__(self, n_features: int, hidden: Sequence[int] = (64,), n_outputs: int = 1) -> None:
+        super().__init__(n_features=n_features, hidden=list(hidden), n_outputs=n_outputs)
         widths = [n_features, *hidden]
         self.layers = nn.Sequential()
         for n_in, n_out in pairwise(widths):
             self.layers.extend([nn.Linear(n_in, n_out), nn.ReLU()])
-        self.layers.append(nn.Linear(widths[-1], 1))
+        self.layers.append(nn.Linear(widths[-1], n_outputs))
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Return scores of shape (n, 1)."""
+        """Return scores of shape (n, n_outputs)."""
         return self.layers(rows.flatten(1))
 
 

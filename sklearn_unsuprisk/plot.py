@@ -1,18 +1,23 @@
-"""Histograms that show whether an estimator's assumptions hold. Needs the `plot` extra."""
+"""Plots of scores, and of what has happened to a model's data. Needs the `plot` extra."""
 
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import norm
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_unsuprisk._models.scikit import transform_for_last_step
+from sklearn_unsuprisk._shares import Prior, read_shares
 from sklearn_unsuprisk._validation import Rows, check_mask
-from sklearn_unsuprisk.classify._mixture import fit_two_gaussians
+from sklearn_unsuprisk.assess._report import ShiftReport
+from sklearn_unsuprisk.classify._base import as_logits
 from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 
-__all__ = ["OutlierScoreDisplay", "ScoreDistributionDisplay"]
+__all__ = ["OutlierScoreDisplay", "ScoreDistributionDisplay", "ShiftReportDisplay"]
+
+_MAX_SHOWN = 12
 
 
 def _pyplot() -> Any:
@@ -36,17 +41,18 @@ class ScoreDistributionDisplay:
     """A classifier's scores, the two Gaussians that the risk takes them for, and the threshold.
 
     The risk can be trusted where the curves follow the bars and the threshold lies in a
-    valley. Create it with :meth:`from_estimator`.
+    valley. With more classes, each has a panel for its lead over the best other class; only
+    the 12 largest are shown. Create it with :meth:`from_estimator`.
 
     Parameters
     ----------
     scores : dict of str to ndarray
-        Log odds of class 1, by panel title.
+        What `decision_function` gives, by title.
 
-    p0 : float
-        Share of class 0.
+    p0 : float or sequence of float
+        The share of class 0 of two, or of each class.
 
-    classes : sequence of length 2, default=(0, 1)
+    classes : sequence, default=(0, 1)
         Names for the legend.
 
     Attributes
@@ -68,7 +74,7 @@ class ScoreDistributionDisplay:
     1
     """
 
-    def __init__(self, scores: dict[str, np.ndarray], p0: float, classes: Any = (0, 1)) -> None:
+    def __init__(self, scores: dict[str, np.ndarray], p0: Prior, classes: Any = (0, 1)) -> None:
         self.scores = scores
         self.p0 = p0
         self.classes = classes
@@ -107,24 +113,122 @@ class ScoreDistributionDisplay:
 
     def plot(self, *, bins: int = 50, ax: Any = None) -> Self:
         """Draw the panels; the arguments are those of :meth:`from_estimator`."""
-        n_panels = len(self.scores)
+        shares = read_shares(self.p0)
+        shown = [1] if len(shares) == 2 else np.sort(np.argsort(-shares)[:_MAX_SHOWN]).tolist()
+        n_panels = len(self.scores) * len(shown)
         if ax is None:
-            size = (6.4, 1.2 + 2 * n_panels)
-            _, ax = _pyplot().subplots(n_panels, figsize=size, sharex=True, layout="constrained")
+            shape = (n_panels, 1) if len(shares) == 2 else (len(shown), len(self.scores))
+            size = (6.4 + 2 * (shape[1] - 1), 1.2 + 2 * shape[0])
+            _, ax = _pyplot().subplots(*shape, figsize=size, sharex=True, layout="constrained")
         self.axes_ = np.ravel(ax)
         if len(self.axes_) != n_panels:
             raise ValueError(f"ax must hold {n_panels} Axes, got {len(self.axes_)}.")
-        for panel, (title, scores) in zip(self.axes_, self.scores.items(), strict=True):
-            panel.hist(scores, bins=bins, density=True, color="0.8")
-            grid = np.linspace(scores.min(), scores.max(), 400)
-            densities = np.exp(fit_two_gaussians(scores, self.p0).log_densities(grid))
-            for name, density in zip(self.classes, densities, strict=True):
-                panel.plot(grid, density, label=f"class {name}")
-            panel.axvline(0, color="black", linestyle="--", label="threshold")
-            panel.set(title=title, ylabel="Density")
-        self.axes_[0].legend()
-        self.axes_[-1].set_xlabel(f"Log odds of class {self.classes[1]}")
+        panels = [(k, *titled) for k in shown for titled in self.scores.items()]
+        for panel, (k, title, scores) in zip(self.axes_, panels, strict=True):
+            logits = as_logits(scores)
+            lead = np.sort(logits[:, k] - np.delete(logits, k, axis=1).max(1))
+            rest = f"class {self.classes[0]}" if len(shares) == 2 else "the rest"
+            _draw_groups(panel, lead, shares[k], [rest, f"class {self.classes[k]}"], bins)
+            panel.set(title=title if k == shown[0] else "", ylabel="Density")
+            if title == next(iter(self.scores)):
+                panel.legend()
+        which = f"class {self.classes[1]}" if len(shares) == 2 else "the class against its rival"
+        self.axes_[-1].set_xlabel(f"Log odds of {which}")
         self.figure_ = self.axes_[0].figure
+        return self
+
+
+def _draw_groups(ax: Any, scores: np.ndarray, share: float, names: list[str], bins: int) -> None:
+    """Draw sorted scores, with a Gaussian for their highest `share` and one for the others."""
+    ax.hist(scores, bins=bins, density=True, color="0.8")
+    grid = np.linspace(scores[0], scores[-1], 400)
+    n_low = int(np.clip(round((1 - share) * len(scores)), 1, len(scores) - 1))
+    for name, group in zip(names, np.split(scores, [n_low]), strict=True):
+        deviation = np.sqrt(group.var() + 1e-3 * scores.var() + 1e-24)
+        density = len(group) / len(scores) * norm.pdf(grid, group.mean(), deviation)
+        ax.plot(grid, density, label=_as_text(name))
+    ax.axvline(0, color="black", linestyle="--", label="threshold")
+
+
+def _as_text(name: Any) -> str:
+    return str(name).replace("$", r"\$")
+
+
+class ShiftReportDisplay:
+    """The columns that moved most, and the shares and the accuracy before and now.
+
+    Create it with :meth:`from_report`.
+
+    Parameters
+    ----------
+    report : ShiftReport
+        From :func:`~sklearn_unsuprisk.assess_shift`.
+
+    Attributes
+    ----------
+    axes_ : ndarray of two matplotlib Axes
+        The columns, then the estimates.
+
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn_unsuprisk import assess_shift
+    >>> from sklearn_unsuprisk.plot import ShiftReportDisplay
+    >>> X, y = load_iris(return_X_y=True)
+    >>> report = assess_shift(GaussianNB().fit(X, y), X + 0.5, reference=(X, y))
+    >>> len(ShiftReportDisplay.from_report(report).axes_)
+    2
+    """
+
+    def __init__(self, report: ShiftReport) -> None:
+        self.report = report
+
+    @classmethod
+    def from_report(cls, report: ShiftReport, *, ax: Any = None) -> Self:
+        """Plot a report.
+
+        Parameters
+        ----------
+        report : ShiftReport
+            From :func:`~sklearn_unsuprisk.assess_shift`.
+
+        ax : sequence of two matplotlib Axes, default=None
+            None creates a figure.
+
+        Returns
+        -------
+        display : ShiftReportDisplay
+            The plotted display.
+        """
+        return cls(report).plot(ax=ax)
+
+    def plot(self, *, ax: Any = None) -> Self:
+        """Draw the two panels; the argument is that of :meth:`from_report`."""
+        if ax is None:
+            _, ax = _pyplot().subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+        self.axes_ = left, right = np.ravel(ax)
+        report, moved = self.report, self.report.columns.head(_MAX_SHOWN)
+        left.barh(range(len(moved)), moved, color="0.6")
+        left.set_yticks(range(len(moved)), map(_as_text, moved.index))
+        left.set(title="Columns that moved most", xlabel="Largest change in a share of rows")
+        shares = report.shares.nlargest(_MAX_SHOWN, "estimate").sort_index()
+        names = ["Accuracy", *(f"Share of {_as_text(label)}" for label in shares.index)]
+        estimate, low, high, before = np.vstack(
+            [[*report.accuracy, report.accuracy_before], shares]
+        ).T
+        rows = np.arange(len(names))
+        right.errorbar(estimate, rows, xerr=[estimate - low, high - estimate], fmt="o", label="now")
+        right.plot(before, rows, "k|", markersize=14, label="before")
+        right.set_yticks(rows, names)
+        right.set(title="Estimates and their ranges", xlim=(0, 1), ylim=(-0.5, len(names) - 0.5))
+        right.legend()
+        for panel in self.axes_:
+            panel.invert_yaxis()
+        self.figure_ = left.figure
         return self
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
@@ -29,13 +30,37 @@ def blobs(n=400, p0=0.3, n_features=5, distance=5.0, seed=0):
     return rng.normal(size=(n, n_features)) + y[:, None] * distance / np.sqrt(n_features), y
 
 
+def many_blobs(n=600, shares=(0.5, 0.3, 0.2), n_features=6, distance=5.0, seed=0):
+    """A unit Gaussian for each share, with `distance` between any two means."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.searchsorted(np.cumsum(shares), (np.arange(n) + 0.5) / n))
+    return rng.normal(size=(n, n_features)) + np.eye(n_features)[y] * distance / np.sqrt(2), y
+
+
+def raw_table(X, seed=0):
+    """The same rows as people hold them: with an id, text, a date, gaps and an idle category."""
+    rng, n = np.random.default_rng(seed), len(X)
+    frame = pd.DataFrame(X).add_prefix("x")
+    return frame.assign(
+        x0=frame.x0.round(4).astype(str).mask(rng.random(n) < 0.02, " "),
+        x1=frame.x1.mask(rng.random(n) < 0.02),
+        order=[f"A-{seed}-{row}" for row in range(n)],
+        shop=rng.choice(["north", "south", None], n),
+        day=pd.Timestamp("2024") + pd.to_timedelta(rng.integers(300, size=n), unit="D"),
+        unused=np.nan,
+    )
+
+
 def every_third_inlier(y):
     return (y == 1) & (np.arange(len(y)) % 3 == 0)
 
 
 def few_labels(y, per_class=6):
-    known = np.r_[np.flatnonzero(y == 0)[:per_class], np.flatnonzero(y == 1)[:per_class]]
-    return np.where(np.isin(np.arange(len(y)), known), y, -1)
+    return np.where(pd.Series(y).groupby(y).cumcount() < per_class, y, -1)
+
+
+def first_labels(y, n):
+    return np.where(np.arange(len(y)) < n, y, -1)
 
 
 def small_net(n_features=5, n_outputs=1, seed=0):

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from support import auroc, blobs
+from support import auroc, blobs, raw_table
 from torch import nn
 
 from sklearn_unsuprisk import D3REOutlierDetector, UnsupervisedRiskClassifier
@@ -27,7 +27,7 @@ def memory_mapped(values, folder):
 
 def test_every_container_and_dtype_gives_the_same_scores(case, tmp_path):
     expected = case.fit(WHOLE, y).score_samples(WHOLE)
-    mixed = {0: "Int64", 1: "float32", 2: "category", 3: object, 4: "Float64"}
+    mixed = {0: "Int64", 1: "float32", 2: "UInt8", 3: object, 4: "Float64"}
     forms = {
         "float16": WHOLE.astype(np.float16),
         "uint8": WHOLE.astype(np.uint8),
@@ -102,15 +102,13 @@ def spoiled(value):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (spoiled(np.nan), "NaN(?s:.*)imput"),
         (spoiled(np.inf), "infinity.*Drop"),
-        (pd.DataFrame(X).assign(city="Lyon"), r"not numeric: \['city'\].*encode"),
-        (pd.DataFrame(X).assign(day=pd.Timestamp("2020")), r"not numeric: \['day'\]"),
-        ([[1, None, 2]] * 400, "NaN"),
+        (pd.DataFrame(spoiled(np.inf)), "infinity.*Drop"),
+        (np.full((400, 2), np.nan), "no column to learn from"),
         (X[:0], "0 sample"),
         (X[:, 0], "Reshape"),
     ],
-    ids=["nan", "inf", "text", "dates", "none", "empty", "1-d"],
+    ids=["inf", "inf in a frame", "only gaps", "empty", "1-d"],
 )
 def test_bad_rows_raise_and_leave_the_model_as_it_was(case, bad, message):
     model = case.fit(X[:100, :3], y[:100])
@@ -118,6 +116,28 @@ def test_bad_rows_raise_and_leave_the_model_as_it_was(case, bad, message):
     with pytest.raises(ValueError, match=message):
         case.fit(bad, y, model)
     assert_array_equal(model.score_samples(X[:, :3]), before)
+
+
+def test_a_raw_table_costs_little(case):
+    model = case.fit(raw_table(X), y)
+    assert model.column_kinds_["order"] == "identifier"
+    rows, labels = blobs(seed=1)
+    assert (
+        auroc(model, raw_table(rows, seed=1), labels) > auroc(case.fit(X, y), rows, labels) - 0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (spoiled(np.nan), "NaN"),
+        (pd.DataFrame({"city": ["Lyon"] * 400}), r"not numeric: \['city'\]"),
+    ],
+    ids=["gap", "text"],
+)
+def test_a_module_needs_finite_numbers(case, bad, message):
+    with pytest.raises(ValueError, match=message):
+        case.fit(bad, y, case.with_module(lambda: nn.Linear(5, 1)))
 
 
 def test_units_constants_duplicates_and_wild_cells_cost_little(case):

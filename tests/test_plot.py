@@ -5,7 +5,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import blobs, every_third_inlier
+from support import blobs, every_third_inlier, many_blobs
 
 from sklearn_unsuprisk import D3REOutlierDetector, PostTunedClassifier, UnsupervisedRiskClassifier
 from sklearn_unsuprisk.plot import OutlierScoreDisplay, ScoreDistributionDisplay
@@ -29,6 +29,15 @@ def test_post_tuning_is_shown_before_and_after():
     assert_allclose(after, tuned.decision_function(X))
     with pytest.raises(ValueError, match="2 Axes"):
         display.plot(ax=display.axes_[0])
+
+
+def test_each_of_three_classes_has_its_panels():
+    rows, truth = many_blobs()
+    base = FrozenEstimator(LogisticRegression().fit(rows, truth))
+    tuned = PostTunedClassifier(base, p0=[0.5, 0.3, 0.2]).fit(rows + np.eye(6)[0])
+    panels = ScoreDistributionDisplay.from_estimator(tuned, rows).axes_.reshape(3, 2)
+    areas = [np.trapezoid(*panel.lines[1].get_data()[::-1]) for panel in panels[:, 0]]
+    assert_allclose(areas, [0.5, 0.3, 0.2], atol=0.02)
 
 
 def test_outlier_scores_and_threshold():

@@ -4,11 +4,19 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits, make_classification, make_moons
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from support import blobs, few_labels
+from sklearn.metrics import f1_score, log_loss
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from support import blobs, few_labels, first_labels, many_blobs
 
 from sklearn_unsuprisk import PostTunedClassifier
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
@@ -16,8 +24,9 @@ from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 BASE = LogisticRegression().fit(*blobs(2000, p0=0.5, distance=2))
 
 
-def tune(base, X, y=None, **params):
-    return PostTunedClassifier(FrozenEstimator(base), random_state=0, **params).fit(X, y)
+def tune(base, X, y=None, reference=None, **params):
+    params = {"random_state": 0, "unlabeled_label": -1} | params
+    return PostTunedClassifier(FrozenEstimator(base), **params).fit(X, y, reference=reference)
 
 
 @pytest.mark.parametrize("p0", [None, 0.5, 0.52])
@@ -30,15 +39,16 @@ def test_without_a_shift_the_model_is_left_alone(p0):
 
 def test_a_new_prior_gets_the_bayes_offset():
     X, y = blobs(5000, p0=0.85, distance=2, seed=1)
-    tuned = tune(BASE, X, p0=0.85)
+    tuned = tune(BASE, X, p0=0.85, strategy="threshold")
     assert tuned.action_ == "threshold"
+    assert tune(BASE, X, p0=0.85).score(X, y) > tuned.score(X, y) - 0.005
     moved = tuned.decision_function(X) - tuned.base_decision_function(X)
     assert_allclose(moved, np.log(0.15 / 0.85), atol=0.15)
     assert tuned.changed_share_ == np.mean(tuned.predict(X) != BASE.predict(X)) > 0.1
     assert log_loss(y, tuned.predict_proba(X)) < log_loss(y, BASE.predict_proba(X))
 
 
-def test_the_risk_step_gains_more_than_the_threshold_in_many_dimensions():
+def test_the_candidates_gain_more_than_the_threshold_in_many_dimensions():
     X, y = blobs(3000, p0=0.5, n_features=100, distance=4)
     settings = {"p0": 0.5, "unlabeled_label": -1, "random_state": 0}
     auto, threshold = (
@@ -47,15 +57,16 @@ def test_the_risk_step_gains_more_than_the_threshold_in_many_dimensions():
         )
         for strategy in ("auto", "threshold")
     )
-    assert auto.action_ == "risk"
+    assert "risk" in auto.evidence_["name"]
     assert auto.score(X, y) > max(threshold.score(X, y) + 0.05, 0.95)
 
 
-def test_held_out_labels_veto_a_wrong_p0():
+def test_random_labels_win_over_a_wrong_p0():
     X, y = blobs(3000, p0=0.35, distance=2, seed=1)
     labels = np.where(np.arange(3000) < 300, y, -1)
     assert tune(BASE, X, p0=0.62).score(X, y) < BASE.score(X, y) - 0.05
-    assert tune(BASE, X, labels, p0=0.62, unlabeled_label=-1).action_ == "keep"
+    with pytest.warns(UserWarning, match="p0 is ignored"):
+        assert tune(BASE, X, labels, p0=0.62).score(X, y) > BASE.score(X, y)
 
 
 @pytest.mark.parametrize(
@@ -75,11 +86,11 @@ def test_a_model_keeps_its_own_threshold(params):
     assert_array_equal(tune(base, X).predict(X), base.predict(X))
 
 
-def test_held_out_labels_can_justify_the_risk_step():
+def test_labels_turn_a_boundary_that_has_moved():
     X, y = blobs(3000, p0=0.5, distance=3, seed=1)
     X[:, :2] *= -1
-    tuned = tune(BASE, X, np.where(np.arange(3000) < 200, y, -1), p0=0.5, unlabeled_label=-1)
-    assert tuned.action_ == "risk"
+    tuned = tune(BASE, X, np.where(np.arange(3000) < 200, y, -1), p0=0.5)
+    assert tuned.action_ == "learn"
     assert tuned.score(X, y) > BASE.score(X, y) + 0.2
 
 
@@ -116,14 +127,15 @@ def test_an_unknown_p0_keeps_the_predicted_share():
     X, _ = blobs(1000, distance=2)
     tuned = tune(BASE, X, strategy="risk")
     assert tuned.changed_share_ > 0
-    assert tuned.p0_ == np.mean(BASE.predict(X) == 0) == np.mean(tuned.predict(X) == 0)
+    assert tuned.p0_ == pytest.approx(BASE.predict_proba(X)[:, 0].mean(), abs=0.01)
+    assert tuned.p0_ == pytest.approx(tuned.predict_proba(X)[:, 0].mean(), abs=0.01)
 
 
 def test_a_contradicted_p0_warns_with_both_figures():
     X, y = blobs(1000, p0=0.1, distance=2)
-    with pytest.warns(UserWarning, match=r"p0=0.90 .* predicts it for 0.2\d"):
+    with pytest.warns(UserWarning, match=r"p0=0.9, .* predictions give 0.2"):
         tune(BASE, X, p0=0.9)
-    with pytest.warns(UserWarning, match="p0=0.50 .* 0.10 of the labels"):
+    with pytest.warns(UserWarning, match="p0=0.5, .* labels .* give 0.1"):
         tune(BASE, X, y, p0=0.5)
 
 
@@ -141,3 +153,133 @@ def test_a_search_without_labels_finds_p0():
     base = FrozenEstimator(LogisticRegression().fit(*blobs(p0=0.5)))
     search = GridSearchCV(PostTunedClassifier(base), {"p0": [0.5, 0.6, 0.7, 0.8]}, cv=3)
     assert search.fit(blobs(1500, p0=0.7, seed=1)[0]).best_params_ == {"p0": 0.7}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_on_one_skewed_hump_stays_near_the_models_own_share(seed):
+    X = blobs(1500, p0=0.3, distance=1, seed=seed)[0]
+    X = np.expm1(X / 2)
+    search = GridSearchCV(
+        PostTunedClassifier(FrozenEstimator(BASE), strategy="threshold"),
+        {"p0": np.arange(1, 10) / 10},
+        cv=2,
+    )
+    assert search.fit(X).best_params_["p0"] == pytest.approx(
+        BASE.predict_proba(X)[:, 0].mean(), abs=0.06
+    )
+
+
+def test_a_search_follows_two_clear_humps_that_have_drifted():
+    base = FrozenEstimator(LogisticRegression().fit(*blobs(p0=0.5, distance=7)))
+    search = GridSearchCV(
+        PostTunedClassifier(base, strategy="threshold"), {"p0": [0.4, 0.5, 0.6, 0.7]}, cv=2
+    )
+    assert search.fit(blobs(1500, p0=0.7, distance=7, seed=1)[0] + 1.4).best_params_ == {"p0": 0.7}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_with_nothing_to_go_on_the_models_own_answers_stand(has_reference):
+    old, (X, _) = blobs(p0=0.8, distance=1), blobs(p0=0.8, distance=1, seed=1)
+    base = SVC(probability=True, class_weight="balanced", random_state=0).fit(*old)
+    assert np.any(base.predict(X) != base.predict_proba(X).argmax(1))
+    tuned = tune(base, X, reference=old if has_reference else None)
+    assert_array_equal(tuned.predict(X), base.predict(X))
+    assert_array_equal(tuned.predict_proba(X), base.predict_proba(X))
+
+
+def test_tied_scores_dont_erase_a_rare_class():
+    X, y = make_classification(9000, 12, n_informative=6, class_sep=1.2, random_state=2)
+    tree = DecisionTreeClassifier(random_state=0).fit(X[:1000], y[:1000])
+    rows = 1000 + np.r_[np.flatnonzero(y[1000:] == 0)[:100], np.flatnonzero(y[1000:] == 1)[:1900]]
+    for strategy in ("auto", "threshold"):
+        assert (
+            np.mean(tune(tree, X[rows], p0=0.05, strategy=strategy).predict(X[rows[:100]]) == 0)
+            > 0.5
+        )
+
+
+def test_a_forest_learns_a_new_shape_from_labels():
+    old, (X, y) = (
+        make_moons(500, noise=0.1, random_state=0),
+        make_moons(1000, noise=0.1, random_state=1),
+    )
+    forest, X = RandomForestClassifier(20, random_state=0).fit(*old), X[:, ::-1]
+    tuned = tune(forest, X[:500], first_labels(y[:500], 31))
+    assert forest.score(X, y) < 0.6 and tuned.score(X[500:], y[500:]) > 0.95
+    assert_array_equal(tuned.estimator_.predict(X), tuned.predict(X))
+
+
+def test_tune_last_keeps_a_plain_model_where_auto_would_bend_it():
+    X, y = make_moons(600, noise=0.1, random_state=0)
+    base, labels = LogisticRegression().fit(X, y), first_labels(y, 41)
+    auto, last = (tune(base, X, labels, tune=how) for how in ("auto", "last"))
+    assert type(last.estimator_) is LogisticRegression
+    assert auto.score(X, y) > last.score(X, y) + 0.05
+
+
+def test_reference_rows_undo_a_change_of_units():
+    X, y = many_blobs(1500, distance=4)
+    base, new = LogisticRegression().fit(X[:700], y[:700]), X[700:] * [0.1, 3, 0.3, 8, 8, 8]
+    alone, told = (
+        tune(base, new, p0=[0.5, 0.3, 0.2], reference=old) for old in (None, (X[:700], y[:700]))
+    )
+    assert told.score(new, y[700:]) > max(alone.score(new, y[700:]) + 0.01, 0.93)
+
+
+def test_labels_picked_by_class_dont_make_a_rare_class_common():
+    base = LogisticRegression().fit(*blobs(2000, p0=0.9, distance=1.5))
+    X, y = blobs(2000, p0=0.9, distance=1.5, seed=1)
+    assert tune(base, X, few_labels(y, 25)).score(X, y) > base.score(X, y) - 0.015
+
+
+def test_two_labels_a_class_spread_along_the_data():
+    X, y = load_digits(return_X_y=True)
+    base, labels = LogisticRegression(max_iter=300), few_labels(y, 2)
+    tuned = PostTunedClassifier(base, unlabeled_label=-1, random_state=0).fit(X / 16, labels)
+    base.fit(X[labels >= 0] / 16, y[labels >= 0])
+    assert tuned.score(X / 16, y) > base.score(X / 16, y) + 0.08
+
+
+@pytest.mark.parametrize("p0", [None, [0.6, 0.4, 0], {0: 0.6, 1: 0.4}])
+def test_a_class_that_the_new_rows_lack(p0):
+    base, (X, y) = LogisticRegression().fit(*many_blobs()), many_blobs(shares=(0.6, 0.4), seed=1)
+    for labels in (None, first_labels(y, 30)):
+        tuned = tune(base, X, labels, p0=p0)
+        assert tuned.classes_.tolist() == [0, 1, 2] and tuned.score(X, y) > 0.97
+
+
+def test_unknown_labels_and_arguments_are_named():
+    X, y = blobs()
+    with pytest.raises(ValueError, match=r"y holds \[5\]"):
+        tune(BASE, X, 5 * y)
+    with pytest.raises(ValueError, match="pair"):
+        tune(BASE, X, reference=X)
+    with pytest.raises(TypeError, match="sample_weight"):
+        PostTunedClassifier(FrozenEstimator(BASE)).fit(X, sample_weight=np.ones(len(X)))
+
+
+def test_fit_parameters_reach_the_base_for_its_rows():
+    X, y = blobs(distance=2)
+    labels, weights = first_labels(y, 40), 1.0 + 9 * y
+    tuned = PostTunedClassifier(LogisticRegression(), unlabeled_label=-1, strategy="threshold")
+    expected = LogisticRegression().fit(X[:40], y[:40], weights[:40]).decision_function(X)
+    assert_allclose(tuned.fit(X, labels, sample_weight=weights).base_decision_function(X), expected)
+
+
+def test_a_reference_stays_whole_in_a_search():
+    (X, y), old = blobs(distance=3, seed=1), blobs(distance=3)
+    tuner = PostTunedClassifier(FrozenEstimator(BASE), p0=0.3, unlabeled_label=-1, random_state=0)
+    search = GridSearchCV(tuner, {"tune": ["last"]}, cv=2, error_score="raise")
+    assert search.fit(X, first_labels(y, 40), reference=old).best_score_ > 0.8
+
+
+def test_thresholds_for_f1_go_on_top():
+    X, y = blobs(3000, p0=0.93, distance=1.8, seed=1)
+    tuned = FrozenEstimator(tune(BASE, X, p0=0.93))
+    for model in (
+        TunedThresholdClassifierCV(tuned, scoring="f1", cv="prefit", refit=False),
+        FixedThresholdClassifier(tuned, threshold=0.25),
+    ):
+        predicted = model.fit(X[:1000], y[:1000]).predict(X[1000:])
+        assert f1_score(y[1000:], predicted) > f1_score(y[1000:], tuned.predict(X[1000:]))

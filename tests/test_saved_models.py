@@ -1,19 +1,28 @@
 """Saved models load whole. Run this file to add the samples of a new format."""
 
+import dataclasses
 import gzip
+import inspect
+import json
 import pickle
 import pickletools
+import warnings
 from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.metrics import roc_auc_score
 from support import CASES, blobs, documents, small_net, word_table
 
+import sklearn_unsuprisk
 from sklearn_unsuprisk import CVDDOutlierDetector, D3REOutlierDetector, UnsupervisedRiskClassifier
+from sklearn_unsuprisk._saved.parts import _BY_NAME
 from sklearn_unsuprisk._saved.state import FORMAT_VERSION
 from sklearn_unsuprisk.networks import MLP, LeNet
 
@@ -62,6 +71,7 @@ def test_pickle_joblib_and_skops_round_trip(name, tmp_path):
         for actual, expected in zip(outputs(loaded, rows), outputs(model, rows), strict=True):
             assert_array_equal(actual, expected)
     assert torch.equal(torch.get_rng_state(), generator)
+    assert not model.__getstate__()["others"]
     strings = {
         argument for _, argument, _ in pickletools.genops(saved) if isinstance(argument, str)
     }
@@ -95,6 +105,68 @@ def test_every_format_loads(name, version):
     assert vars(model).keys() == vars(BUILT_IN[name]()[0]).keys()
 
 
+def sample(path):
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        return pickle.loads(gzip.decompress(path.read_bytes()))
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*-1-more.pkl.gz")), ids=lambda p: p.name)
+def test_format_1_gives_the_answers_of_its_release_also_when_saved_again(path):
+    loaded, rows, answers = sample(path)
+    for model in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert not model.__getstate__()["others"]
+        for name, expected in answers.items():
+            found = getattr(model, name)
+            if name == "explain":
+                found = found(rows[0] if type(rows) is list else rows[:2])
+            found = found(rows) if callable(found) else found
+            if np.asarray(expected).dtype.kind == "f":
+                assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=name)
+            else:
+                assert np.all(found == expected), name
+
+
+@pytest.mark.parametrize("name", ["streamed-classifier", "streamed-module", "streamed-detector"])
+def test_a_format_1_stream_continues(name):
+    model = sample(FOLDER / f"{name}-1-more.pkl.gz")[0]
+    rows, labels = blobs(8, seed=1)
+    before = model.score_samples(X)
+    # Too few new rows to learn from alone, so the old ones must have been kept.
+    after = model.partial_fit(np.repeat(rows[labels == 1], 2, axis=0)).score_samples(X)
+    assert model.n_samples_seen_ == 120 + 2 * labels.sum()
+    assert not np.array_equal(after, before) and roc_auc_score(y, after) > 0.95
+
+
+def test_a_format_1_classifier_takes_gradient_steps():
+    model = sample(FOLDER / "named-classifier-1-more.pkl.gz")[0]
+    rows, labels = blobs(4096, seed=1)
+    rows, labels = pd.DataFrame(rows + 1, columns=list("abcde")), model.classes_[labels]
+    before = model.score(rows, labels)
+    assert model.partial_fit(rows).score(rows, labels) > max(before, 0.97)
+
+
+def schema():
+    """The names that a saved model is read by."""
+    estimators = [getattr(sklearn_unsuprisk, name) for name in sklearn_unsuprisk.__all__]
+    found = {e.__name__: sorted(e._schema) for e in estimators if hasattr(e, "_schema")}
+    for name, saved in _BY_NAME.items():
+        if dataclasses.is_dataclass(saved):
+            found[name] = [field.name for field in dataclasses.fields(saved)]
+        elif name not in ("Part", "PlainModule") and issubclass(saved, torch.nn.Module):
+            found[name] = list(inspect.signature(saved).parameters)
+    return {name: found[name] for name in sorted(found) if not name.startswith("Format")}
+
+
+def test_the_schema_is_that_of_the_format():
+    assert schema() == json.loads((FOLDER / f"schema-{FORMAT_VERSION}.json").read_text())
+
+
+def test_a_users_own_attributes_are_saved():
+    model = UnsupervisedRiskClassifier()
+    model.note = {"trained": "in May"}
+    assert pickle.loads(pickle.dumps(model)).note == {"trained": "in May"}
+
+
 def test_a_newer_format_raises():
     model = UnsupervisedRiskClassifier()
     with pytest.raises(ValueError, match=f"format {FORMAT_VERSION + 1}.*Upgrade"):
@@ -102,6 +174,7 @@ def test_a_newer_format_raises():
 
 
 if __name__ == "__main__":
+    (FOLDER / f"schema-{FORMAT_VERSION}.json").write_text(json.dumps(schema(), indent=1) + "\n")
     for name, fit in BUILT_IN.items():
         path = FOLDER / f"{name}-{FORMAT_VERSION}.pkl.gz"
         if not path.exists():

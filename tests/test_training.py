@@ -55,7 +55,8 @@ def test_settings_reach_the_optimizer(case):
         def on_batch_end(self, net, batch, **_):
             sizes.add(len(batch[0]))
 
-    for batch_size in (30, 60):
+    # Post-tuning trains its base on the twelve labels.
+    for batch_size in (4, 8) if case.name == "post-tuned" else (30, 60):
         settings = {"optimizer": Recording, "lr": 0.0123, "max_epochs": 3, "batch_size": batch_size}
         model = case.fit(X, y, callbacks=[Watcher()], **settings)
     assert rates == {0.0123}

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -20,8 +21,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import SVC, LinearSVC
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback
-from support import blobs, documents, few_labels, small_net, trained
+from support import WORDS, blobs, documents, few_labels, many_blobs, small_net, trained
 from torch import nn
+from torch.nn.utils import prune
 
 from sklearn_unsuprisk import PostTunedClassifier
 
@@ -53,8 +55,72 @@ def test_scikit_learn_models_recover_from_drift(name, strategy):
     tuned = PostTunedClassifier(FrozenEstimator(base), p0=0.5, strategy=strategy).fit(X_NEW)
     assert tuned.score(X_NEW, Y_NEW) > base.score(X_NEW, Y_NEW) + 0.05
     assert_array_equal(base.predict(X_NEW), pickle.loads(saved).predict(X_NEW))
-    deployed = tuned if name in WITH_A_LAYER else base
-    assert_array_equal(tuned.estimator_.predict(X_NEW), deployed.predict(X_NEW))
+    assert_array_equal(
+        pickle.loads(pickle.dumps(tuned.estimator_)).predict(X_NEW), tuned.predict(X_NEW)
+    )
+
+
+@pytest.mark.parametrize("name", [*WITH_A_LAYER, *SCORES_ONLY, "module"])
+def test_every_kind_of_model_with_three_classes(name):
+    (X, y), (new, truth) = many_blobs(300, distance=4), many_blobs(distance=4, seed=1)
+    new[:, 0] += 2.5
+    if name == "module":
+        base = nn.Linear(6, 3, bias=False)
+        base.weight.data = 2.8 * torch.eye(3, 6)
+    else:
+        base = FrozenEstimator((WITH_A_LAYER | SCORES_ONLY)[name]().fit(X, y))
+    tuned = PostTunedClassifier(base, p0=[0.5, 0.3, 0.2], tune="last", random_state=0).fit(new)
+    assert np.mean(tuned.base_decision_function(new).argmax(1) == truth) < 0.88
+    assert tuned.score(new, truth) > 0.92
+    assert (b"sklearn_unsuprisk" in pickle.dumps(tuned.estimator_)) == (name in SCORES_ONLY)
+    if name == "module":
+        alone = tuned.estimator_(torch.tensor(new, dtype=torch.float32)).argmax(1).numpy()
+    else:
+        alone = tuned.estimator_.predict(new)
+    assert_array_equal(alone, tuned.decision_function(new).argmax(1))
+
+
+class Rescaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(5, 1)
+        self.head.load_state_dict({"weight": torch.full((1, 5), 3.0), "bias": torch.zeros(1)})
+
+    def forward(self, rows):
+        return torch.sigmoid(0.5 * self.head(rows) - 6)
+
+
+@pytest.mark.parametrize("name", [None, "head"])
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_module_that_rescales_or_prunes_its_last_layer(name, is_pruned):
+    module = Rescaled()
+    if is_pruned:
+        prune.l1_unstructured(module.head, "weight", 1)
+    tuned = PostTunedClassifier(module, p0=0.5, last_layer=name, random_state=0).fit(X_NEW)
+    assert tuned.score(X_NEW, Y_NEW) > 0.93
+    for _ in range(2):
+        alone = tuned.estimator_(torch.tensor(X_NEW, dtype=torch.float32))[:, 0].detach()
+        assert_allclose(alone, tuned.predict_proba(X_NEW)[:, 1], atol=1e-4)
+
+
+def test_a_model_that_reads_text_itself():
+    class Keywords(ClassifierMixin, BaseEstimator):
+        def fit(self, texts, y):
+            self.classes_ = np.unique(y)
+            return self
+
+        def predict_proba(self, texts):
+            high = np.array(
+                [1 / (2 + 3 * sum(map(text.count, WORDS["oil"]))) - 0.1 for text in texts]
+            ).clip(0.01)
+            return np.c_[1 - high, high]
+
+        def predict(self, texts):
+            return self.classes_[self.predict_proba(texts).argmax(1)]
+
+    texts, truth = documents("oil", 60) + documents("sport", 40), np.repeat([0, 1], [60, 40])
+    tuner = PostTunedClassifier(FrozenEstimator(Keywords().fit(texts, truth)), unlabeled_label=-1)
+    assert tuner.fit(texts, few_labels(truth)).score(texts, truth) > 0.97
 
 
 class HeadFirst(nn.Module):
@@ -182,6 +248,12 @@ def test_a_category_with_a_single_label():
     assert tuned.fit(frame, labels).score(frame, Y_NEW) > 0.93
 
 
+def test_a_native_booster_names_its_wrapper():
+    booster = type("Booster", (), {"predict": lambda self, X: X})()
+    with pytest.raises(TypeError, match="LGBMClassifier or XGBClassifier"):
+        PostTunedClassifier(FrozenEstimator(booster)).fit(X_NEW)
+
+
 def test_a_frozen_model_behind_refitted_steps_raises():
     frame = pd.DataFrame(X_OLD, columns=list("abcde"))
     frozen = FrozenEstimator(LogisticRegression().fit(frame, Y_OLD))
@@ -196,8 +268,7 @@ def test_a_frozen_model_behind_refitted_steps_raises():
 @pytest.mark.parametrize(
     ("base", "params", "message"),
     [
-        (small_net(n_outputs=3), {}, "Only binary.*3 classes"),
-        (LogisticRegression().fit(X_OLD, np.arange(300) % 3), {}, "Only binary.*3 classes"),
+        (small_net(n_outputs=3), {"p0": 0.5}, "single share"),
         (LinearRegression().fit(X_OLD, Y_OLD), {}, "must be a classifier"),
         (LogisticRegression(), {}, "not fitted"),
         (LogisticRegression().fit(X_OLD, Y_OLD), {"tune": "all"}, "needs a torch module"),

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -6,7 +7,7 @@ from scipy.special import expit, logit
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
-from support import blobs, few_labels, small_net
+from support import blobs, few_labels, many_blobs, raw_table, small_net
 
 from sklearn_unsuprisk import UnsupervisedRiskClassifier
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
@@ -26,6 +27,50 @@ def test_class_zero_has_share_p0_and_the_probabilities_are_the_true_ones(p0):
     model = UnsupervisedRiskClassifier(p0, random_state=0).fit(X)
     assert model.score(X, y) > 0.97
     assert np.abs(model.predict_proba(X)[:, 1] - truth).mean() < 0.015
+
+
+@pytest.mark.parametrize("p0", [[0.5, 0.3, 0.2], [0.1, 0.4, 0.2, 0.3]])
+@pytest.mark.parametrize("has_module", [False, True])
+def test_many_groups_get_the_classes_of_their_shares(p0, has_module):
+    X, y = many_blobs(1000, p0)
+    module = small_net(6, len(p0)) if has_module else None
+    model = UnsupervisedRiskClassifier(p0, module=module, random_state=0).fit(X)
+    assert model.score(X, y) > 0.96
+    assert_allclose(model.predict_proba(X).mean(0), p0, atol=0.005)
+
+
+def test_a_dict_of_shares_names_the_groups():
+    X, y = many_blobs()
+    model = UnsupervisedRiskClassifier({"rare": 0.2, "common": 0.5, "other": 0.3}, random_state=0)
+    assert model.fit(X).score(X, np.array(["common", "other", "rare"])[y]) > 0.96
+    with pytest.raises(ValueError, match="share of every class"):
+        model.set_params(p0={"fraud": 0.2}).fit(X)
+
+
+def test_algorithm_1_lowers_the_risk_of_three_classes():
+    model = UnsupervisedRiskClassifier([0.5, 0.3, 0.2], strategy="published", random_state=0)
+    losses = model.fit(many_blobs()[0]).history_[:, "train_loss"]
+    assert losses[-1] < losses[0] / 10 and not model.threshold_.any()
+
+
+@pytest.mark.parametrize("as_flags", [False, True])
+def test_idle_categories_dont_pass_for_classes(as_flags):
+    X, y = blobs(800, p0=0.5, distance=4)
+    flags = np.random.default_rng(1).integers(2, size=(800, 3))
+    frame = pd.DataFrame(X).join(
+        pd.DataFrame(flags if as_flags else np.array(["a", "b"])[flags]), rsuffix="f"
+    )
+    frame.columns = frame.columns.astype(str)
+    agreement = UnsupervisedRiskClassifier(0.5, random_state=0).fit(frame).score(frame, y)
+    assert max(agreement, 1 - agreement) > 0.95
+
+
+def test_a_stream_of_raw_tables():
+    X, y = many_blobs(1500)
+    stream, frame = UnsupervisedRiskClassifier([0.5, 0.3, 0.2], random_state=0), raw_table(X)
+    for start in range(0, 1500, 500):
+        stream.partial_fit(frame[start : start + 500])
+    assert stream.score(frame, y) > 0.95
 
 
 def test_classes_that_differ_only_in_spread():

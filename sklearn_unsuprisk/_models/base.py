@@ -1,13 +1,14 @@
 """The interface that post-tuning needs from a trained model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from sklearn.utils import gen_batches
 from torch import nn
 
+from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
@@ -16,30 +17,40 @@ _SCORING_ROWS = 8192
 
 
 class Tunable(ABC):
-    """A view of a model as ``features(X) @ weight + bias``, the log odds of class 1."""
+    """A view of a model as ``head()(features(inputs(X)))``, one logit for each class."""
 
-    # False where the "layer" is only the identity on the model's own score.
+    # False where the head is only the identity on the model's own scores.
     has_layer = True
     # False for margins, whose scale says nothing about probability.
     gives_log_odds = True
+    # Whether it is a torch network, which users deploy without any wrapper.
+    is_network = False
 
     def __init__(self, model: Any) -> None:
         self.model = model
 
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
-        """Return the model's two classes, or None if the given `labels` are to name them."""
+        """Return the model's classes, or None if the given `labels` are to name them."""
         return np.asarray(self.model.classes_)
 
-    @abstractmethod
-    def features(self, X: Rows) -> Rows:
+    def name_classes(self, classes: np.ndarray) -> None:
+        """Give logits in the order of `classes`, from now on."""
+        return
+
+    def inputs(self, X: Rows) -> Rows:
+        """Return the rows as the model's last part gets them, where they can be compared."""
+        return X
+
+    def features(self, inputs: Rows) -> Rows:
         """Return what enters the last layer, of shape (n, d)."""
+        return inputs
 
     @abstractmethod
-    def layer(self) -> tuple[np.ndarray, float]:
-        """Return the last layer as one weight vector and one bias, in float64."""
+    def head(self) -> Head:
+        """Return the last layer."""
 
     @abstractmethod
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
+    def set_head(self, head: Head) -> None:
         """Write the last layer into the model."""
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
@@ -48,19 +59,14 @@ class Tunable(ABC):
             f"tune='all' needs a torch module or a skorch net, got {type(self.model).__name__}."
         )
 
-    def scores(self, X: Rows, layer: Sequence[Any] | None = None) -> np.ndarray:
-        """Return the output of its own or another last layer, a batch of features at a time."""
-        weight, bias = layer or self.layer()
+    def logits(self, inputs: Rows) -> np.ndarray:
+        """Return the logits, of shape (n, n_classes), for what `inputs` gave."""
+        return self.head()(self.features(inputs))
+
+    def map_inputs(self, function: Callable[[Rows], np.ndarray], X: Rows) -> np.ndarray:
+        """Apply `function` to the `inputs` of X, a batch at a time."""
         n_rows = count_rows(X)
         if n_rows <= _SCORING_ROWS:
-            return self.features(X) @ weight + bias
+            return function(self.inputs(X))
         parts = (take_rows(X, part) for part in gen_batches(n_rows, _SCORING_ROWS))
-        return np.concatenate([self.features(part) @ weight + bias for part in parts])
-
-
-def require_two_classes(n_classes: int) -> None:
-    """Raise unless the model is binary."""
-    if n_classes != 2:
-        raise ValueError(
-            f"Only binary classification is supported, but the model has {n_classes} classes."
-        )
+        return np.concatenate([function(self.inputs(part)) for part in parts])

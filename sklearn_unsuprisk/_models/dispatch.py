@@ -9,12 +9,11 @@ from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 from skorch import NeuralNet
 from torch import nn
 
-from sklearn_unsuprisk._models.base import Tunable, require_two_classes
+from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.scikit import (
     LinearModel,
     Perceptron,
@@ -22,19 +21,24 @@ from sklearn_unsuprisk._models.scikit import (
     ScoreOnly,
     transform_for_last_step,
 )
-from sklearn_unsuprisk._models.torch_module import TorchModel, with_last_layer
+from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel, with_last_layer
 from sklearn_unsuprisk._models.transformer import (
     TransformerModel,
     is_transformer,
-    tokenizer_of,
 )
-from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, take_rows
+from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, is_fitted, take_rows
 from sklearn_unsuprisk._validation import Rows
 
 
 def is_trained(estimator: Any) -> bool:
     """Whether `estimator` is to be taken as it is, rather than trained first."""
     return isinstance(estimator, FrozenEstimator | nn.Module) or is_transformer(estimator)
+
+
+def is_ready(model: Any) -> bool:
+    """Whether `model` can predict, frozen or not."""
+    has_state = hasattr(model, "fit") and not isinstance(model, type) and is_fitted(model)
+    return is_trained(model) or (has_state and getattr(model, "initialized_", True))
 
 
 def unwrap(model: Any) -> Any:
@@ -48,7 +52,11 @@ def unwrap(model: Any) -> Any:
 
 def private_copy(model: Any, device: torch.device) -> Any:
     """Return a copy that can be changed, in eval mode on `device`."""
-    return _placed(copy.deepcopy(unwrap(model)), device)
+    model = unwrap(model)
+    # A pruned layer's weights are computed, and torch refuses to copy such tensors.
+    parts = model.modules() if isinstance(model, nn.Module) else ()
+    computed = [v for part in parts for v in vars(part).values() if isinstance(v, torch.Tensor)]
+    return _placed(copy.deepcopy(model, {id(v): v.detach().clone() for v in computed}), device)
 
 
 def _placed(model: Any, device: torch.device) -> Any:
@@ -66,63 +74,56 @@ def _placed(model: Any, device: torch.device) -> Any:
     return model
 
 
-def locate_layer(model: Any, X: Rows, named: str | None, tokenizer: Any) -> tuple[Any, str | None]:
-    """Return the model, extended if it has to be, and its last torch layer's name."""
-    X = take_rows(X, np.arange(min(count_rows(X), 4)))
+def locate_layer(
+    model: Any, X: Rows, named: str | None, tokenizer: Any
+) -> tuple[Any, LastLayer | None]:
+    """Return the model, extended if it has to be, and its last torch layer."""
+    X = take_rows(X, np.arange(min(count_rows(X), 8)))
     if isinstance(model, Pipeline):
-        return model, locate_layer(model[-1], transform_for_last_step(model, X), named, tokenizer)[
-            1
-        ]
-    tunable = view(model, "", tokenizer)
+        inputs = transform_for_last_step(model, X)
+        return model, locate_layer(model[-1], inputs, named, tokenizer)[1]
+    tunable = view(model, LastLayer(""), tokenizer)
     if not isinstance(tunable, TorchModel):
         if named is not None:
             raise ValueError(f"last_layer needs a torch model, got {type(model).__name__}.")
         return model, None
     found = tunable.find_last_layer(X, named)
     if found is None and isinstance(model, nn.Module):
-        return with_last_layer(model, X), "2"
+        return with_last_layer(model, X), LastLayer("2")
     return model, found
 
 
 def view(
-    model: Any, layer_name: str | None, tokenizer: Any = None, mixed_precision: bool = False
+    model: Any, layer: LastLayer | None, tokenizer: Any = None, mixed_precision: bool = False
 ) -> Tunable:
     """Return the `Tunable` for a trained model."""
     if isinstance(model, Pipeline):
-        return Piped(model, view(model.steps[-1][1], layer_name, tokenizer, mixed_precision))
+        return Piped(model, view(model.steps[-1][1], layer, tokenizer, mixed_precision))
     if is_transformer(model) and tokenizer is not None:
-        return TransformerModel(model, layer_name or "", tokenizer, mixed_precision)
+        return TransformerModel(model, layer or LastLayer(""), tokenizer, mixed_precision)
     if isinstance(model, nn.Module):
-        return TorchModel(model, layer_name or "", mixed_precision)
+        return TorchModel(model, layer or LastLayer(""), mixed_precision)
     if (
         isinstance(model, NeuralNet)
-        and layer_name is not None
+        and layer is not None
         and getattr(model, "threshold", 0.5) == 0.5
     ):
-        tunable = TorchModel(model.module_, layer_name, mixed_precision)
+        tunable = TorchModel(model.module_, layer, mixed_precision)
         classes = getattr(model, "classes_", None)
         if classes is not None:
-            require_two_classes(len(classes))
             tunable.labels = np.asarray(classes)
         return tunable
-    if not is_classifier(model):
+    if type(model).__name__ == "Booster":
+        raise TypeError(
+            "A native Booster has no classes or probabilities. Use its scikit-learn wrapper, "
+            "LGBMClassifier or XGBClassifier."
+        )
+    if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
         raise TypeError(f"estimator must be a classifier, got {type(model).__name__}.")
     check_is_fitted(model)
-    require_two_classes(len(model.classes_))
     if isinstance(model, MLPClassifier):
         return Perceptron(model)
     # The modified Huber loss gives probabilities by another link than the logistic one.
     if isinstance(model, LinearClassifierMixin) and getattr(model, "loss", "") != "modified_huber":
         return LinearModel(model)
     return ScoreOnly(model)
-
-
-def log_odds_of(model: Any, X: Rows) -> np.ndarray:
-    """Return any trained model's log odds of its second class."""
-    tokenizer = tokenizer_of(model) if is_transformer(model) else None
-    (X,) = indexable(X)
-    model, layer_name = locate_layer(private_copy(model, torch.device("cpu")), X, None, tokenizer)
-    tunable = view(model, layer_name, tokenizer)
-    if not tunable.gives_log_odds:
-        raise TypeError(f"{type(model).__name__} gives no probabilities; calibrate it first.")
-    return tunable.scores(X)

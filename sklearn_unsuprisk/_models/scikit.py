@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
@@ -14,6 +16,7 @@ from skorch import NeuralNetBinaryClassifier
 from torch import nn
 
 from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._sklearn import ACTIVATIONS
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows, check_numeric
@@ -33,37 +36,43 @@ class LinearModel(Tunable):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.gives_log_odds = hasattr(model, "predict_proba")
+        # With more classes, most linear models score each against the rest.
+        uses_softmax = isinstance(model, LogisticRegression | LinearDiscriminantAnalysis)
+        is_binary = len(model.classes_) == 2
+        self.gives_log_odds = uses_softmax or (is_binary and hasattr(model, "predict_proba"))
 
-    def features(self, X: Rows) -> Rows:
+    def inputs(self, X: Rows) -> Rows:
         return _checked(self.model, X)
 
-    def layer(self) -> tuple[np.ndarray, float]:
+    def head(self) -> Head:
         coef = self.model.coef_
-        weight = coef.toarray() if sparse.issparse(coef) else coef
-        return weight.ravel().astype(float), float(np.ravel(self.model.intercept_)[0])
+        weight = np.atleast_2d(coef.toarray() if sparse.issparse(coef) else coef).T
+        return Head.of_layer(weight, self.model.intercept_)
 
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        self.model.coef_ = weight.reshape(self.model.coef_.shape)
-        self.model.intercept_ = np.array([bias])
+    def set_head(self, head: Head) -> None:
+        shape = self.model.coef_.shape
+        weight, self.model.intercept_ = head.as_layer(shape[0] if len(shape) > 1 else 1)
+        self.model.coef_ = weight.T.reshape(shape)
 
 
 class Perceptron(Tunable):
     """An `MLPClassifier`, whose features are its last hidden units."""
 
-    def features(self, X: Rows) -> Rows:
-        hidden = _checked(self.model, X)
+    def inputs(self, X: Rows) -> Rows:
+        return _checked(self.model, X)
+
+    def features(self, inputs: Rows) -> Rows:
+        hidden = inputs
         for weight, bias in zip(self.model.coefs_[:-1], self.model.intercepts_[:-1], strict=True):
             hidden = hidden @ weight + bias
             ACTIVATIONS[self.model.activation](hidden)
         return hidden
 
-    def layer(self) -> tuple[np.ndarray, float]:
-        return self.model.coefs_[-1][:, 0].astype(float), float(self.model.intercepts_[-1][0])
+    def head(self) -> Head:
+        return Head.of_layer(self.model.coefs_[-1], self.model.intercepts_[-1])
 
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        self.model.coefs_[-1][:, 0] = weight
-        self.model.intercepts_[-1][0] = bias
+    def set_head(self, head: Head) -> None:
+        self.model.coefs_[-1], self.model.intercepts_[-1] = head.as_layer(self.model.n_outputs_)
 
 
 class ScoreOnly(Tunable):
@@ -80,14 +89,24 @@ class ScoreOnly(Tunable):
                 f"{type(model).__name__} has neither predict_proba nor decision_function, "
                 "so there are no scores to tune."
             )
+        if getattr(model, "decision_function_shape", None) == "ovo":
+            model.decision_function_shape = "ovr"
 
-    def features(self, X: Rows) -> Rows:
-        if not self.gives_log_odds:
-            margins = np.reshape(self.model.decision_function(X), (-1, 1)).astype(float)
-            return margins - self._own_threshold(0.0)
-        high = np.asarray(self.model.predict_proba(X), dtype=float)[:, 1:]
+    def features(self, inputs: Rows) -> Rows:
         low, top = _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY
-        return logit(high.clip(low, top)) - logit(np.clip(self._own_threshold(0.5), low, top))
+        method = self.model.predict_proba if self.gives_log_odds else self.model.decision_function
+        scores = np.asarray(method(inputs), dtype=float)
+        if len(self.model.classes_) > 2:
+            return np.log(scores.clip(min=low)) if self.gives_log_odds else scores
+        high = scores.reshape(len(scores), -1)[:, -1]
+        if self.gives_log_odds:
+            high = logit(high.clip(low, top)) - logit(np.clip(self._own_threshold(0.5), low, top))
+        else:
+            high = high - self._own_threshold(0.0)
+        return np.column_stack([np.zeros_like(high), high])
+
+    def logits(self, inputs: Rows) -> np.ndarray:
+        return self.features(inputs)
 
     def _own_threshold(self, usual: float) -> float:
         """Return where the model predicts its second class, which a wrapper may have moved."""
@@ -99,11 +118,11 @@ class ScoreOnly(Tunable):
         is_mirrored = getattr(self.model, "pos_label", None) == self.model.classes_[0]
         return 2 * usual - float(threshold) if is_mirrored else float(threshold)
 
-    def layer(self) -> tuple[np.ndarray, float]:
-        return np.ones(1), 0.0
+    def head(self) -> Head:
+        return Head(np.eye(len(self.model.classes_)), np.zeros(len(self.model.classes_)))
 
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        """Leave the model as it is."""
+    def set_head(self, head: Head) -> None:
+        raise TypeError(f"{type(self.model).__name__} has no last layer.")
 
 
 class Piped(Tunable):
@@ -111,20 +130,23 @@ class Piped(Tunable):
 
     def __init__(self, pipeline: Any, last: Tunable) -> None:
         super().__init__(pipeline)
-        self.last = last
+        self.last, self.is_network = last, last.is_network
         self.has_layer, self.gives_log_odds = last.has_layer, last.gives_log_odds
 
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
         return self.last.classes(labels)
 
-    def features(self, X: Rows) -> Rows:
-        return self.last.features(transform_for_last_step(self.model, X))
+    def inputs(self, X: Rows) -> Rows:
+        return self.last.inputs(transform_for_last_step(self.model, X))
 
-    def layer(self) -> tuple[np.ndarray, float]:
-        return self.last.layer()
+    def features(self, inputs: Rows) -> Rows:
+        return self.last.features(inputs)
 
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        self.last.set_layer(weight, bias)
+    def head(self) -> Head:
+        return self.last.head()
+
+    def set_head(self, head: Head) -> None:
+        self.last.set_head(head)
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
         return self.last.network(transform_for_last_step(self.model, X))

@@ -3,24 +3,38 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import linregress
 from torch import Tensor, nn
+from torch.nn.utils import parametrize, prune
 
-from sklearn_unsuprisk._models.base import Tunable, require_two_classes
+from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._training.net import autocast
 from sklearn_unsuprisk._training.rows import (
     RowSource,
     as_input,
     batch_rows,
+    class_logits,
     logits_of,
-    one_score,
     placement,
 )
 from sklearn_unsuprisk._validation import Rows, check_numeric
+
+
+@dataclass
+class LastLayer(Part):
+    """A linear layer, whose output times `scale` plus `offset` is the module's logits."""
+
+    name: str
+    scale: float = 1.0
+    offset: float = 0.0
 
 
 class _Call(NamedTuple):
@@ -48,45 +62,76 @@ def _as_matrix(output: Any, n_rows: int) -> Tensor:
     return logits_of(output).reshape(n_rows, -1).float()
 
 
-def _is_output_of(logits: Tensor, output: Tensor) -> bool:
-    """Whether the module returns these logits, or their (log) probabilities."""
-    forms = [logits, logits.sigmoid(), nn.functional.logsigmoid(logits)]
-    if logits.shape[1] == 2:
-        forms += [logits.softmax(1), logits.log_softmax(1)]
-    return logits.shape == output.shape and any(torch.allclose(f, output, atol=1e-4) for f in forms)
+def _relation(own: Tensor, output: Tensor) -> tuple[float, float] | None:
+    """Return the scale and offset under which a layer gives the logits behind `output`."""
+    if own.shape != output.shape:
+        return None
+    links = [lambda z: z, torch.sigmoid, nn.functional.logsigmoid]
+    if own.shape[1] > 1:
+        links += [lambda z: z.softmax(1), lambda z: z.log_softmax(1)]
+    guesses = [(1.0, 0.0)]
+    for logits, is_relative in ((output, 0), (output.logit(), 0), (output, 1), (output.log(), 1)):
+        x, y = (
+            (part - is_relative * part.mean(1, keepdim=True)).cpu().numpy()
+            for part in (own, logits)
+        )
+        is_exact = np.isfinite(y) & (np.abs(y) < 8 + 1e9 * (logits is output))
+        if len(np.unique(x[is_exact])) > 2:
+            line = linregress(x[is_exact].astype(float), y[is_exact].astype(float))
+            guesses.append((float(line.slope), float(line.intercept)))
+    for scale, offset in guesses:
+        if scale > 0 and any(
+            torch.allclose(f(scale * own + offset), output, 1e-4, 1e-4) for f in links
+        ):
+            return scale, offset
+    return None
 
 
 class _Logits(nn.Module):
     """Gives the last layer's output, with dropout and batch statistics left off."""
 
-    def __init__(self, module: nn.Module, layers: dict[str, nn.Linear], sign: float) -> None:
+    def __init__(self, module: nn.Module, layer: LastLayer, order: list[int]) -> None:
         super().__init__()
-        self.module, self.layers, self.sign = module, layers, sign
+        self.module, self.layer, self.order = module, layer, order
 
     def train(self, mode: bool = True) -> "_Logits":
         return self
 
     def forward(self, inputs: Any) -> Tensor:
-        return self.sign * _run(self.module, inputs, self.layers)[1][-1].output
+        layers: Any = {self.layer.name: self.module.get_submodule(self.layer.name)}
+        own = _run(self.module, inputs, layers)[1][-1].output
+        return class_logits(self.layer.scale * own + self.layer.offset)[:, self.order]
 
 
 class TorchModel(Tunable):
-    """A module whose last linear layer gives one logit or two."""
+    """A module whose last linear layer gives a logit for each class, or one for two."""
 
-    def __init__(self, module: nn.Module, layer_name: str, mixed_precision: bool = False) -> None:
+    is_network = True
+
+    def __init__(self, module: nn.Module, layer: LastLayer, mixed_precision: bool = False) -> None:
         super().__init__(module)
-        self.layer_name, self.mixed_precision = layer_name, mixed_precision
+        self.layer, self.mixed_precision = layer, mixed_precision
         self.labels: np.ndarray | None = None
-        self.sign = 1.0
+        # The module's logit behind each class, where that isn't their own order.
+        self.order: list[int] | None = None
 
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
-        if self.labels is None and set(labels) <= {0, 1}:
-            return np.array([0, 1])
+        numbers = np.arange(self._n_classes)
+        if self.labels is None and set(labels) <= set(numbers):
+            return numbers
         return self.labels
 
     @property
+    def _n_classes(self) -> int:
+        return max(self._layers[self.layer.name].out_features, 2)
+
+    @property
+    def _order(self) -> list[int]:
+        return self.order or list(range(self._n_classes))
+
+    @property
     def _layers(self) -> dict[str, nn.Linear]:
-        return {self.layer_name: self.model.get_submodule(self.layer_name)}
+        return {self.layer.name: self.model.get_submodule(self.layer.name)}
 
     def _batches(self, X: Rows) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield row numbers, and the module's input for them."""
@@ -99,28 +144,27 @@ class TorchModel(Tunable):
     def _source(self, X: Rows) -> Source:
         return RowSource(check_numeric(X), self.model)
 
-    def find_last_layer(self, X: Rows, named: str | None) -> str | None:
-        """Run a few rows, and return the name of the linear layer that gives the output."""
+    def find_last_layer(self, X: Rows, named: str | None) -> LastLayer | None:
+        """Run a few rows, and return the linear layer that gives the output."""
         linear = {n: m for n, m in self.model.named_modules() if isinstance(m, nn.Linear)}
         if named is not None and named not in linear:
             raise ValueError(f"last_layer={named!r} is not among the linear layers {list(linear)}.")
         rows, inputs = next(self._batches(X))
         with torch.no_grad():
             output, calls = _run(self.model, inputs, linear)
-        if named is not None:
-            if all(call.name != named for call in calls):
-                raise ValueError(f"last_layer={named!r} is never called by the module.")
-            require_two_classes(max(linear[named].out_features, 2))
-            return named
         output = _as_matrix(output, len(rows))
-        require_two_classes(max(output.shape[1], 2))
+        calls = [call for call in calls if named in (None, call.name)]
         for call in reversed(calls):
             fits = call.output.numel() == output.numel()
-            if fits and _is_output_of(_as_matrix(call.output, len(rows)), output):
-                return call.name
-        return None
+            if fits and (relation := _relation(_as_matrix(call.output, len(rows)), output)):
+                return LastLayer(call.name, *relation)
+        if named is None:
+            return None
+        if not calls:
+            raise ValueError(f"last_layer={named!r} is never called by the module.")
+        return LastLayer(named)
 
-    def features(self, X: Rows) -> Rows:
+    def inputs(self, X: Rows) -> Rows:
         order, parts = [], []
         with torch.no_grad(), autocast(placement(self.model)[1], self.mixed_precision):
             for rows, inputs in self._batches(X):
@@ -132,28 +176,34 @@ class TorchModel(Tunable):
             raise ValueError("The model gives NaN or infinite values for some rows of X.")
         return features
 
-    def layer(self) -> tuple[np.ndarray, float]:
-        layer = self._layers[self.layer_name]
-        weight = one_score(layer.weight.detach().double().T).cpu().numpy()
-        bias = 0.0 if layer.bias is None else one_score(layer.bias.double()[None]).item()
-        return self.sign * weight, self.sign * bias
+    def head(self) -> Head:
+        layer = self._layers[self.layer.name]
+        bias = np.zeros(1) if layer.bias is None else layer.bias.detach().cpu().double().numpy()
+        weight = layer.weight.detach().cpu().double().numpy().T
+        own = Head.of_layer(self.layer.scale * weight, self.layer.scale * bias + self.layer.offset)
+        return Head(own.weight[:, self._order], own.bias[self._order])
 
     @torch.no_grad()
-    def set_layer(self, weight: np.ndarray, bias: float) -> None:
-        layer, (old_weight, old_bias) = self._layers[self.layer_name], self.layer()
+    def set_head(self, head: Head) -> None:
+        layer, old, back = self._layers[self.layer.name], self.head(), np.argsort(self._order)
+        # Otherwise a hook would compute the old weights again at the next call.
+        for name in ("weight", "bias"):
+            if hasattr(layer, f"{name}_mask"):
+                prune.remove(layer, name)
+            if parametrize.is_parametrized(layer, name):
+                parametrize.remove_parametrizations(layer, name)
         if layer.bias is None:
             layer.bias = nn.Parameter(torch.zeros_like(layer.weight[:, 0]))
-        # Two logits share the change, so that their sum stays as it was.
-        parts = self.sign * torch.tensor([1.0] if layer.out_features == 1 else [-0.5, 0.5]).to(
-            layer.weight
-        )
-        layer.weight.add_(parts[:, None] * torch.tensor(weight - old_weight).to(parts))
-        layer.bias.add_(parts * (bias - old_bias))
+        change = Head((head.weight - old.weight)[:, back], (head.bias - old.bias)[back])
+        weight, bias = (part / self.layer.scale for part in change.as_layer(layer.out_features))
+        # New parameters, since the old ones may be tied to another layer's.
+        layer.weight = nn.Parameter(layer.weight + layer.weight.new_tensor(weight.T))
+        layer.bias = nn.Parameter(layer.bias + layer.bias.new_tensor(bias))
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
         if not any(p.requires_grad for p in self.model.parameters()):
             self.model.requires_grad_()
-        return _Logits(self.model, self._layers, self.sign), self._source(X)
+        return _Logits(self.model, self.layer, self._order), self._source(X)
 
 
 def with_last_layer(module: nn.Module, X: Rows) -> nn.Sequential:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_unsuprisk._models.torch_module import TorchModel
+from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel
 from sklearn_unsuprisk._tokens import TokenizedTexts, import_transformers
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
@@ -32,8 +32,8 @@ def tokenizer_of(model: Any) -> Any:
 class TransformerModel(TorchModel):
     """A sequence classifier that takes strings, or pairs of strings."""
 
-    def __init__(self, model: Any, layer_name: str, tokenizer: Any, mixed_precision: bool) -> None:
-        super().__init__(model, layer_name, mixed_precision)
+    def __init__(self, model: Any, layer: LastLayer, tokenizer: Any, mixed_precision: bool) -> None:
+        super().__init__(model, layer, mixed_precision)
         self.tokenizer = tokenizer
 
     @property
@@ -41,13 +41,14 @@ class TransformerModel(TorchModel):
         return [name for _, name in sorted(self.model.config.id2label.items())]
 
     def classes(self, labels: Iterable[Any]) -> np.ndarray | None:
-        if len(self._names) == 2 and set(labels) & set(self._names):
+        if len(self._names) > 1 and set(labels) & set(self._names):
             return np.array(sorted(self._names))
         return super().classes(labels)
 
-    def orient(self, classes: Iterable[Any]) -> None:
-        """Score the second of `classes` high; scikit-learn sorts names, and models needn't."""
-        self.sign = -1.0 if len(self._names) == 2 and list(classes) == self._names[::-1] else 1.0
+    def name_classes(self, classes: np.ndarray) -> None:
+        # scikit-learn sorts names, and models needn't.
+        if set(classes) == set(self._names):
+            self.order = [self._names.index(name) for name in classes]
 
     def _batches(self, X: Rows) -> Iterator[tuple[np.ndarray, Any]]:
         return TokenizedTexts(X, self.tokenizer, self.model).by_length()

@@ -41,7 +41,7 @@ def all_or_nothing(fit: Method) -> Method:
     """Check the parameters first, and leave the estimator as it was if `fit` raises."""
 
     @functools.wraps(fit)
-    def guarded(self: "TorchEstimator", *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: "SavedEstimator", *args: Any, **kwargs: Any) -> Any:
         self._validate_params()
         resolve_device(self.device)
         before = dict(vars(self))
@@ -54,8 +54,46 @@ def all_or_nothing(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
-class TorchEstimator(BaseEstimator):
-    """An estimator that trains through `Trainer` and pickles as plain state."""
+class SavedEstimator(BaseEstimator):
+    """An estimator that runs on a device, and pickles as plain state."""
+
+    device: str | torch.device
+
+    # The fitted attributes that the saved format holds.
+    _schema: tuple[str, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # "others" is whatever scikit-learn, a subclass or the user has attached.
+        others = to_plain(vars(self))
+        return {
+            "_format_version": FORMAT_VERSION,
+            "parameters": {name: others.pop(name) for name in self._get_param_names()},
+            "fitted": {name: others.pop(name) for name in self._schema if name in others},
+            "others": others,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("_format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {version}, but this "
+                f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
+                "Upgrade sklearn-unsuprisk to load it."
+            )
+        if version < FORMAT_VERSION:
+            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{version}")
+            state = old_format.migrate(self, state)
+        self.__dict__.update(from_plain(state["parameters"], None))
+        try:
+            device = resolve_device(self.device)
+        except ValueError:  # trained on a GPU that this machine lacks
+            device = torch.device("cpu")
+        self.__dict__.update(from_plain(state["fitted"] | state["others"], device))
+
+
+class TorchEstimator(SavedEstimator):
+    """An estimator that trains through `Trainer`."""
 
     optimizer: Callable[..., torch.optim.Optimizer] | None
     lr: float | None
@@ -63,12 +101,10 @@ class TorchEstimator(BaseEstimator):
     batch_size: int | None
     callbacks: list[Any] | None
     mixed_precision: bool
-    device: str | torch.device
     random_state: int | np.random.RandomState | None
     verbose: int
     net_: Net | None
 
-    # The fitted attributes that the saved format holds. Subclasses add theirs.
     _schema: tuple[str, ...] = ("n_features_in_", "feature_names_in_", "_table", "net_")
 
     _parameter_constraints: dict[str, list[Any]] = {
@@ -126,35 +162,6 @@ class TorchEstimator(BaseEstimator):
                 mixed_precision=self.mixed_precision,
                 verbose=self.verbose,
             )
-
-    def __getstate__(self) -> dict[str, Any]:
-        # "others" is whatever scikit-learn, a subclass or the user has attached.
-        others = to_plain(vars(self))
-        return {
-            "_format_version": FORMAT_VERSION,
-            "parameters": {name: others.pop(name) for name in self._get_param_names()},
-            "fitted": {name: others.pop(name) for name in self._schema if name in others},
-            "others": others,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This {type(self).__name__} was saved in format {version}, but this "
-                f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
-                "Upgrade sklearn-unsuprisk to load it."
-            )
-        if version < FORMAT_VERSION:
-            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{version}")
-            state = old_format.migrate(self, state)
-        self.__dict__.update(from_plain(state["parameters"], None))
-        try:
-            device = resolve_device(self.device)
-        except ValueError:  # trained on a GPU that this machine lacks
-            device = torch.device("cpu")
-        self.__dict__.update(from_plain(state["fitted"] | state["others"], device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

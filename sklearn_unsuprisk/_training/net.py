@@ -13,11 +13,11 @@ from torch import Tensor, nn
 Objective = Callable[[Tensor, Tensor], Tensor]
 
 
-def fit_interruptibly(net: NeuralNet, X: Any, y: Any = None) -> None:
+def fit_interruptibly(net: NeuralNet, X: Any, y: Any = None, **fit_params: Any) -> None:
     """Train any initialised skorch net, without swallowing Ctrl-C as its `fit` does."""
     net.notify("on_train_begin", X=X, y=y)
     try:
-        net.fit_loop(X, y)
+        net.fit_loop(X, y, **fit_params)
     except KeyboardInterrupt:
         # skorch's EarlyStopping ends training with the same exception.
         stoppers = [cb for _, cb in net.callbacks_ if isinstance(cb, EarlyStopping)]

@@ -112,18 +112,21 @@ def logits_of(output: Any) -> Tensor:
     return getattr(output, "logits", output)
 
 
+def class_logits(output: Any) -> Tensor:
+    """Return a module's output as (n, n_classes). One value a row is class 1's, against zero."""
+    output = torch.atleast_1d(logits_of(output))  # a module that ends in squeeze(), given one row
+    output = output.reshape(len(output), -1)
+    return nn.functional.pad(output, (1, 0)) if output.shape[1] == 1 else output
+
+
 def one_score(output: Any) -> Tensor:
     """Reduce a module's output, one or two logits per row, to one score per row."""
-    output = logits_of(output)
-    if output.ndim == 0:  # a module that ends in squeeze(), given one row
-        return output.reshape(1)
-    output = output.reshape(len(output), -1)
-    if output.shape[1] > 2:
+    logits = class_logits(output)
+    if logits.shape[1] > 2:
         raise ValueError(
-            "Only binary classification is supported. The module must return one or "
-            f"two values per row, but it returns {output.shape[1]}."
+            f"The module must return one or two values per row, but it returns {logits.shape[1]}."
         )
-    return output[:, 0] if output.shape[1] == 1 else output[:, 1] - output[:, 0]
+    return logits[:, 1] - logits[:, 0]
 
 
 def sample_rows(rows: np.ndarray | int, limit: int, rng: np.random.Generator) -> np.ndarray:

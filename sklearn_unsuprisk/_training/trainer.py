@@ -61,6 +61,10 @@ class Trainer:
         """Return the same settings for a trial run, with no callbacks or output."""
         return replace(self, callbacks=None, verbose=0)
 
+    def seed(self) -> int:
+        """Return a fresh seed for another library."""
+        return int(self.rng.integers(2**31))
+
     @property
     def sets_own_rate(self) -> bool:
         """Whether the user has left the learning rate, and its schedule, to the method."""

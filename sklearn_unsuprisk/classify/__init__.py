@@ -1,1 +1,1 @@
-"""Classifiers that minimise the unsupervised risk."""
+"""The two classifiers."""

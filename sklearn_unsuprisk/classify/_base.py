@@ -1,20 +1,25 @@
 """What the two classifiers share."""
 
-from numbers import Real
+from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
-from sklearn_unsuprisk.classify._mixture import mixture_gain
+from sklearn_unsuprisk.classify._calibration import softmax
+
+# The candidates compare all pairs of rows, so they get at most this many of each kind.
+SAMPLE_ROWS = 2500
 
 
 def population_rows(codes: np.ndarray) -> np.ndarray:
@@ -27,34 +32,66 @@ def population_rows(codes: np.ndarray) -> np.ndarray:
     return unlabeled if enough else np.arange(len(codes))
 
 
-def training_rows(
+def draw_rows(
     codes: np.ndarray, limit: int, rng: np.random.Generator
-) -> tuple[np.ndarray, int]:
-    """Return shuffled population rows followed by labeled ones, and how many come first."""
+) -> tuple[np.ndarray, int, int]:
+    """Return shuffled rows, how many of the first are the sample, and how many its population.
+
+    The sample is population rows, then labeled ones. More population rows follow it.
+    """
     population = sample_rows(population_rows(codes), limit, rng)
-    labeled = sample_rows(np.flatnonzero(codes != UNLABELED), limit, rng)
-    return np.r_[population, np.setdiff1d(labeled, population)], len(population)
+    first, others = population[:SAMPLE_ROWS], population[SAMPLE_ROWS:]
+    labeled = rng.permutation(np.setdiff1d(np.flatnonzero(codes != UNLABELED), first))
+    # Each class in turn, so that a limit never drops a rare one.
+    room = max(min(limit, SAMPLE_ROWS) - np.sum(codes[first] != UNLABELED), 0)
+    is_early = pd.Series(labeled).groupby(codes[labeled]).cumcount().to_numpy() < 2
+    labeled = labeled[is_early | (np.arange(len(labeled)) < room)]
+    return np.r_[first, labeled, others], len(first) + len(labeled), len(first)
 
 
-def predicted_share(log_odds: np.ndarray) -> float:
-    """Return the share predicted as class 0, kept off 0 and 1."""
-    half_row = 0.5 / len(log_odds)
-    return float(np.clip(np.mean(log_odds <= 0), half_row, 1 - half_row))
+def as_decision(logits: np.ndarray) -> np.ndarray:
+    """Return the logits or, for two classes, the log odds of the second."""
+    return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+
+
+def as_logits(decision: np.ndarray) -> np.ndarray:
+    """Undo `as_decision`."""
+    return np.column_stack([np.zeros_like(decision), decision]) if decision.ndim == 1 else decision
+
+
+def predicted_shares(logits: np.ndarray) -> np.ndarray:
+    """Return the share predicted as each class, kept off 0 and 1."""
+    counts = np.bincount(logits.argmax(1), minlength=logits.shape[1]).clip(min=0.5)
+    return counts / counts.sum()
 
 
 class RiskClassifier(ClassifierMixin, TorchEstimator):
-    """A binary classifier with a prior, given by its `decision_function`."""
+    """A classifier with class shares, given by its `decision_function`."""
 
     classes_: np.ndarray
-    p0_: float
+    p0_: float | np.ndarray
     unlabeled_label: Any
+    _evidence: Evidence
+    _saw_labels: bool
 
+    _schema = (*TorchEstimator._schema, "classes_", "p0_", "_evidence", "_saw_labels")
     _parameter_constraints = {
         **TorchEstimator._parameter_constraints,
-        "p0": [Interval(Real, 0, 1, closed="neither"), None],
+        "p0": [Real, "array-like", Mapping, None],
         "loss": [StrOptions({"hinge", "exponential", "logistic"})],
         "unlabeled_label": [Real, str, type(pd.NA), None],
+        "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
+
+    @property
+    def evidence_(self) -> dict[str, Any]:
+        """The candidates that were weighed, as columns that `pandas.DataFrame` takes.
+
+        "held_out" is each one's accuracy on labels that it hadn't seen, or NaN without any.
+        "weight" is its share of the result.
+        """
+        check_is_fitted(self)
+        return self._evidence.as_results()
 
     def predict(self, X: Rows) -> np.ndarray:
         """Predict the class of each row.
@@ -69,8 +106,8 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         y : ndarray of shape (n_samples,)
             Values from `classes_`.
         """
-        is_high = self.decision_function(X) > 0
-        return self.classes_[is_high.view(np.uint8)]
+        codes = as_logits(self.decision_function(X)).argmax(1)
+        return self.classes_[codes]
 
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Estimate the probability of each class.
@@ -82,21 +119,18 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
 
         Returns
         -------
-        probabilities : ndarray of shape (n_samples, 2)
+        probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        probabilities = np.multiply.outer(self.decision_function(X), [-1.0, 1.0])
-        return expit(probabilities, out=probabilities)
+        return softmax(as_logits(self.decision_function(X)))
 
     def score(
         self, X: Rows, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return the accuracy on the labeled rows or, with none, a label-free criterion.
+        """Return the accuracy on the labeled rows or, with no labels, a label-free criterion.
 
-        The criterion is comparable across values of `p0`. It is the mean log-likelihood of
-        the scores under two Gaussians of weights `p0_` and ``1 - p0_``, above that under
-        one. The built-in model of `UnsupervisedRiskClassifier` mainly uses how rarely its
-        predictions part near neighbours, relative to their entropy.
+        The criterion is comparable across values of `p0`. Where `fit` had labels and `y`
+        has none, as in one fold of a search, it is the accuracy that the model expects.
 
         Parameters
         ----------
@@ -114,19 +148,22 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         score : float
             Higher is better.
         """
-        log_odds = self.decision_function(X)
-        weights = check_sample_weight(sample_weight, log_odds)
-        _, codes = encode_labels(y, self.unlabeled_label, len(log_odds), self.classes_)
+        predicted = self.predict(X)
+        weights = check_sample_weight(sample_weight, np.zeros(len(predicted)))
+        _, codes = encode_labels(y, self.unlabeled_label, len(predicted), self.classes_)
         is_labeled = codes != UNLABELED
         if is_labeled.any():
-            return float(np.average((log_odds > 0) == codes, weights=weights * is_labeled))
-        return self._label_free_score(X, log_odds, weights)
+            return float(
+                np.average(predicted == self.classes_[codes], weights=weights * is_labeled)
+            )
+        if y is not None and self._saw_labels:
+            return float(np.average(self.predict_proba(X).max(1), weights=weights))
+        return self._label_free_score(X, weights)
 
-    def _label_free_score(self, X: Rows, log_odds: np.ndarray, weights: np.ndarray) -> float:
-        return mixture_gain(log_odds, self.p0_, weights)
+    def _label_free_score(self, X: Rows, weights: np.ndarray) -> float:
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.target_tags.required = False
         return tags

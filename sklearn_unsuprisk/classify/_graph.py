@@ -1,54 +1,66 @@
 """The nearest-neighbour graph of a sample: classes rarely part close neighbours."""
 
+import numpy as np
 import torch
-from torch import Tensor
+from scipy import sparse
 
 _N_NEIGHBORS = 10
 
 
+def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the matrix of squared distances, in the dtype of the rows."""
+    distances = rows @ (-2 * others.T)
+    distances += np.square(others).sum(1)
+    distances += np.square(rows).sum(1, keepdims=True)
+    return np.maximum(distances, 0, out=distances)
+
+
 class NeighborGraph:
-    """Links each row to its nearest neighbours."""
+    """Links each row to its nearest neighbours, the nearer ones more strongly."""
 
-    def __init__(self, features: Tensor) -> None:
+    def __init__(self, features: np.ndarray) -> None:
         self.features = features
-        n_rows = len(features)
-        k = min(_N_NEIGHBORS, n_rows - 1)
-        distances = torch.addmm(features.square().sum(1), features, features.T, alpha=-2)
-        distances.fill_diagonal_(torch.inf)
-        self.neighbors = distances.topk(k, largest=False, sorted=False).indices
+        n_rows, k = len(features), min(_N_NEIGHBORS, len(features) - 1)
+        rows = torch.tensor(features, dtype=torch.float32)
+        lengths = rows.square().sum(1)
+        nearest = torch.addmm(lengths, rows, rows.T, alpha=-2).fill_diagonal_(torch.inf)
+        values, indices = nearest.topk(k, largest=False)
+        distances = (values + lengths[:, None]).clamp(min=0).double().numpy()
+        self.neighbors = indices.numpy()
+        strengths = np.exp(-2 * distances / (distances[:, -1:] + 1e-6))
+        starts = np.arange(0, n_rows * k + 1, k)
+        links = sparse.csr_array((strengths.ravel(), self.neighbors.ravel(), starts), (n_rows,) * 2)
+        links = links + links.T
+        self.degrees = links.sum(1)
+        # Multiplying by it averages each row's neighbours.
+        self.walk = sparse.diags_array(1 / self.degrees) @ links
 
-    def roughness(self) -> Tensor:
+    def diffuse(self, values: np.ndarray, reach: float, n_steps: int) -> np.ndarray:
+        """Return each row's mean over walks from it, which go on with probability `reach`."""
+        first = spread = self.walk @ values
+        for _ in range(n_steps):
+            spread = reach * (self.walk @ spread) + (1 - reach) * first
+        return spread
+
+    def roughness(self) -> np.ndarray:
         """Return M such that ``w @ M @ w`` is half the mean squared step along a link."""
-        steps = (self.features[self.neighbors] - self.features[:, None]).flatten(0, 1)
+        steps = self.features[self.neighbors] - self.features[:, None]
+        steps = steps.reshape(-1, steps.shape[2])
         return steps.T @ steps / (2 * len(steps))
 
-    def cut(self, is_high: Tensor) -> Tensor:
-        """Return the share of each row's links that each split (n_splits, n) parts."""
-        return (is_high[:, self.neighbors] != is_high[:, :, None]).float().mean(2)
+    def parted(self, groups: np.ndarray) -> np.ndarray:
+        """Return the share of each row's links that lead into another group."""
+        return np.mean(groups[self.neighbors] != groups[:, None], axis=1)
 
-    def smoothest_scores(self, n_scores: int) -> Tensor:
-        """Return scores (n_scores, n) that vary least along links, as in spectral clustering."""
-        n_rows, k = self.neighbors.shape
-        sources = torch.arange(n_rows, device=self.neighbors.device).repeat_interleave(k)
-        pairs = torch.stack([sources, self.neighbors.flatten()])
-        rows, columns = torch.cat([pairs, pairs.flip(0)], dim=1)
-        order = rows.argsort(stable=True)
-        degree = rows.bincount()
-        root = degree.to(self.features).sqrt()
-        neighbors, offsets = columns[order], degree.cumsum(0) - degree
-        weights = (1 / (root[rows] * root[columns]))[order]
-
-        def spread(vectors: Tensor) -> Tensor:
-            return torch.nn.functional.embedding_bag(
-                neighbors, vectors.contiguous(), offsets, mode="sum", per_sample_weights=weights
-            )
-
+    def smoothest_scores(self, n_scores: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the columns that vary least along links, as in spectral clustering."""
+        n_rows, root = len(self.degrees), np.sqrt(self.degrees)[:, None]
+        symmetric = sparse.diags_array(root[:, 0]) @ self.walk @ sparse.diags_array(1 / root[:, 0])
         # Subspace iteration. Unlike a Lanczos solver it can't stall on a split graph.
-        vectors = torch.randn(n_rows, min(2 * n_scores + 2, n_rows)).to(self.features)
-        constant = root[:, None] / root.norm()
-        for _ in range(12):
-            for _ in range(8):
-                vectors = vectors + spread(vectors)
-            vectors = torch.linalg.qr(vectors - constant @ (constant.T @ vectors)).Q
-        rotation = torch.linalg.eigh(vectors.T @ spread(vectors)).eigenvectors
-        return (vectors @ rotation[:, -n_scores:] / root[:, None]).T
+        vectors = rng.normal(size=(n_rows, min(n_scores + min(n_scores + 2, 10), n_rows)))
+        for _ in range(8):
+            for _ in range(12):
+                vectors += symmetric @ vectors
+            vectors = np.linalg.qr(vectors - root @ (root.T @ vectors) / self.degrees.sum()).Q
+        rotation = np.linalg.eigh(vectors.T @ (symmetric @ vectors)).eigenvectors
+        return vectors @ rotation[:, ::-1][:, :n_scores] / root

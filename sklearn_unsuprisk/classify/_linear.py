@@ -1,79 +1,82 @@
-"""Minimise the risk of linear scores, from several starts at once."""
+"""Minimise the risk of linear heads, from several starts at once."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklearn_unsuprisk._training.net import Net
+from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer
+from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, spread_of
 from sklearn_unsuprisk.classify._objective import RiskProblem
 
 _BATCH_SIZE = 3000
+N_STEPS = 40
 
 
 class LinearSolutions(NamedTuple):
-    """One row of `weight` and one `bias` and `objective` per start."""
+    """A head and its objective for each start, and the record of their training."""
 
-    weight: Tensor
-    bias: Tensor
-    objective: Tensor
-    net: Net
+    heads: list[Head]
+    objectives: np.ndarray
+    history: list[Any]
 
 
-class _Scores(nn.Module):
-    """Scores of shape (n_starts, n), in coordinates where gradient descent is fast."""
+class _Heads(nn.Module):
+    """Gives logits of shape (n_starts, n_classes, n)."""
 
-    basis: Tensor
-
-    def __init__(self, basis: Tensor, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: np.ndarray, bias: np.ndarray) -> None:
         super().__init__()
-        self.register_buffer("basis", basis)
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.weight = nn.Parameter(torch.tensor(weight, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float32))
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.weight @ self.basis.T, features.T)
+        return self.weight @ features.T + self.bias[..., None]
 
 
 def minimise_linear(
-    features: Tensor, start_scores: Tensor, penalty: Tensor, problem: RiskProblem, trainer: Trainer
+    features: np.ndarray,
+    starts: np.ndarray,
+    penalty: np.ndarray,
+    problem: RiskProblem,
+    trainer: Trainer,
 ) -> LinearSolutions:
-    """Minimise the problem's objective plus ``w @ penalty @ w``.
+    """Minimise the problem's objective plus ``w @ penalty @ w`` on each margin's weights.
 
-    `features` are centred. Each row of `start_scores` covers their first rows, and the
-    linear score closest to it is a start.
+    `features` are centred. The head closest to each set of logits in `starts` is a start.
     """
-    head = features[: start_scores.shape[1]]
-    second_moment = head.double().T @ head.double() / len(head)
-    values, vectors = torch.linalg.eigh(second_moment + 10 * penalty.double())
-    basis = (vectors / values.clamp(min=1e-6).sqrt()).to(features)
-
-    whitened = head @ basis
-    weight = (start_scores - start_scores.mean(1, keepdim=True)) @ whitened
-    weight /= (weight @ whitened.T).std(1, correction=0, keepdim=True).clamp(min=1e-12)
-    bias = -(weight @ whitened.T).quantile(problem.risk.p0, dim=1, keepdim=True)
-    module = _Scores(basis, weight, bias)
-    penalty = basis.T @ penalty.to(basis) @ basis
+    shares = problem.risk.shares
+    # Coordinates in which gradient descent is fast.
+    values, vectors = np.linalg.eigh(features.T @ features / len(features) + 10 * penalty)
+    basis = vectors / np.sqrt(values.clip(min=1e-6))
+    whitened, weights, biases = features @ basis, [], []
+    for start in starts:
+        weight = centred(whitened.T @ (start - start.mean(0))) / len(start)
+        weight *= np.sqrt(len(shares) - 1) / spread_of(whitened @ weight)
+        weights.append(weight.T)
+        biases.append(matching_offsets(4 * whitened[problem.population] @ weight, shares) / 4)
+    module = _Heads(np.array(weights), np.array(biases)).to(trainer.device)
+    on_weights = module.weight.new_tensor(basis.T @ penalty @ basis * 2 / (len(shares) - 1))
 
     def penalties() -> Tensor:
-        return (module.weight @ penalty * module.weight).sum(1)
+        return (module.weight @ on_weights * module.weight).sum((1, 2))
 
     recipe = Recipe(
         partial(torch.optim.SGD, momentum=0.8),
-        lr=0.7,
-        n_steps=60,
+        lr=0.35,
+        n_steps=N_STEPS,
         decays=True,
-        max_grad_norm=len(weight) ** 0.5,
+        max_grad_norm=(2 * len(starts)) ** 0.5,
     )
-    source = RowSource(features, module)
+    source = RowSource(whitened, module)
     net = problem.minimise(module, source, trainer, recipe, _BATCH_SIZE, lambda s: s, penalties)
     with torch.no_grad():
-        index = torch.tensor(np.r_[problem.population, problem.labeled], device=features.device)
-        scores = module(features)[:, index]
-        objective = problem.terms(features.device)(scores, index, len(problem.population))
-        return LinearSolutions(
-            module.weight @ basis.T, module.bias[:, 0].clone(), objective + penalties(), net
-        )
+        index = torch.tensor(np.r_[problem.population, problem.labeled], device=source.index_device)
+        of_each = problem.terms(trainer.device)
+        objectives = of_each(module(source(index)), index, len(problem.population)) + penalties()
+    weight, bias = (p.detach().cpu().double().numpy() for p in (module.weight, module.bias))
+    heads = [Head(basis @ w.T, b) for w, b in zip(weight, bias, strict=True)]
+    return LinearSolutions(heads, objectives.cpu().numpy(), list(net.history))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from sklearn_unsuprisk._training.batches import Batches, Group, Source
 from sklearn_unsuprisk._training.net import Net
@@ -25,14 +24,14 @@ _RARE_ROWS_PER_BATCH = 8
 class RiskProblem:
     """The terms of the objective, for rows numbered from zero.
 
-    The risk is taken over the `population` rows. `codes` holds 0, 1 or UNLABELED for
-    every row, and `anchor` the scores that `pull` draws each row's score towards.
+    The risk is taken over the `population` rows. `codes` holds a class or UNLABELED for
+    every row, and `anchor` the logits (n, n_classes) that `pull` draws each row's towards.
     """
 
     risk: UnsupervisedRiskLoss
     population: np.ndarray
     codes: np.ndarray
-    anchor: np.ndarray = field(default_factory=lambda: np.empty(0))
+    anchor: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     pull: float = 0.0
 
     @property
@@ -46,24 +45,28 @@ class RiskProblem:
         return min(len(self.labeled) / _LABELS_WORTH_THE_RISK, _MAX_LABEL_WEIGHT)
 
     def terms(self, device: torch.device) -> Callable[[Tensor, Tensor, int], Tensor]:
-        """Return a function from scores (..., n) to each model's objective.
+        """Return a function from logits (..., n_classes, n) to each model's objective.
 
         It also takes the row numbers, and how many of the first are population rows.
+        One score for each row stands for class 1 of two.
         """
         risk, label_weight = self.risk.to(device), self.label_weight
-        signs = 2 * torch.tensor(self.codes, device=device) - 1
-        anchor = torch.tensor(self.anchor, device=device).float()
+        codes = torch.tensor(self.codes, dtype=torch.int64, device=device)
+        anchor = torch.tensor(self.anchor, dtype=torch.float32, device=device)
 
-        def of_each(scores: Tensor, index: Tensor, n_population: int) -> Tensor:
-            unlabeled = scores[..., :n_population]
-            total = risk.of_each(unlabeled)
+        def of_each(logits: Tensor, index: Tensor, n_population: int) -> Tensor:
+            if logits.ndim == 1:
+                logits = torch.stack([torch.zeros_like(logits), logits])
+            total = risk.of_logits(logits[..., :n_population])
             if self.pull:
-                moved = unlabeled - anchor[index[:n_population]]
-                total = total + self.pull * moved.var(-1, correction=0)
+                moved = logits[..., :n_population] - anchor[index[:n_population]].T
+                moved = moved - moved.mean(-2, keepdim=True)
+                total = total + 2 * self.pull * moved.var(-1, correction=0).sum(-1)
             if label_weight:
                 # The hinge's margin of 1 corresponds to log odds of about 2.
-                margins = 2 * signs[index[n_population:]] * scores[..., n_population:]
-                total = total + label_weight * softplus(-margins).mean(-1)
+                likelihoods = (2 * logits[..., n_population:]).log_softmax(-2)
+                truth = codes[index[n_population:]].expand_as(likelihoods[..., :1, :])
+                total = total - label_weight * likelihoods.gather(-2, truth).mean((-2, -1))
             return total
 
         return of_each
@@ -75,12 +78,12 @@ class RiskProblem:
         trainer: Trainer,
         recipe: Recipe,
         batch_size: int,
-        read_scores: Callable[[Tensor], Tensor],
+        read_logits: Callable[[Tensor], Tensor],
         penalty: Callable[[], Tensor | float] = lambda: 0.0,
     ) -> Net:
-        """Train `module`, whose output `read_scores` turns into scores (..., n)."""
-        # A step needs both groups, so a rare one overrides a small batch size.
-        needed = math.ceil(_RARE_ROWS_PER_BATCH / min(self.risk.p0, 1 - self.risk.p0))
+        """Train `module`, whose output `read_logits` turns into what `terms` takes."""
+        # A step needs every group, so a rare one overrides a small batch size.
+        needed = math.ceil(_RARE_ROWS_PER_BATCH / self.risk.shares[self.risk.shares > 0].min())
         n_rows = len(self.population)
         size = min(max(trainer.rows_per_batch(batch_size, n_rows), needed), n_rows)
         labeled = self.labeled
@@ -92,6 +95,6 @@ class RiskProblem:
         total_weight = 1 + self.pull + self.label_weight
 
         def objective(output: Tensor, index: Tensor) -> Tensor:
-            return (of_each(read_scores(output), index, size) + penalty()).sum() / total_weight
+            return (of_each(read_logits(output), index, size) + penalty()).sum() / total_weight
 
         return trainer.train(module, objective, Batches(source, groups), recipe)

@@ -1,9 +1,9 @@
-"""Improve a trained classifier on unlabeled rows."""
+"""Improve a trained classifier on new, mostly unlabeled rows."""
 
 import copy
 import warnings
 from collections.abc import Callable
-from numbers import Integral
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,76 +14,58 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch import NeuralNet
 
-from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.dispatch import (
-    is_trained,
-    locate_layer,
-    private_copy,
-    view,
-)
+from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, private_copy
+from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.scikit import last_step
-from sklearn_unsuprisk._models.transformer import (
-    TransformerModel,
-    is_transformer,
-    tokenizer_of,
-)
-from sklearn_unsuprisk._sklearn import (
-    HasMethods,
-    Interval,
-    StrOptions,
-    count_rows,
-    is_fitted,
-    take_rows,
-)
+from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
+from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
+from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
-from sklearn_unsuprisk._validation import (
-    UNLABELED,
-    Rows,
-    check_rows,
-    encode_labels,
-    split_labels,
-    warn_if_constant,
-)
-from sklearn_unsuprisk.classify._base import RiskClassifier, training_rows
-from sklearn_unsuprisk.classify._base_training import train_base
-from sklearn_unsuprisk.classify._choice import choose, held_out_results, warn_if_contradicted
-from sklearn_unsuprisk.classify._moves import Layer, Moves
+from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
+from sklearn_unsuprisk.classify._base import RiskClassifier, as_decision, as_logits
+from sklearn_unsuprisk.classify._bases import BaseTraining, copy_trained, labels_in, read_reference
+from sklearn_unsuprisk.classify._humps import evident_shares
+from sklearn_unsuprisk.classify._module_training import as_module
+from sklearn_unsuprisk.classify._tuned import CorrectedClassifier, TunedModel
+from sklearn_unsuprisk.classify._tuning import Tuning
 
 
 class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
-    """Adapt a binary classifier to unlabeled rows, as far as the evidence allows.
+    """Adapt a classifier to new rows, with whatever is known about them.
 
-    It leaves the model alone, moves its threshold to match `p0`, or also turns its last
-    linear layer to minimise the unsupervised risk [1]_. Held-out labels decide where
-    there are enough, and label-free evidence otherwise. Your model is never changed.
+    That may be the class shares `p0`, a few labels, or old labeled rows. Several candidate
+    corrections are weighed against the model itself, by held-out labels where there are
+    any. With neither shares nor labels it changes nothing. Your model is never changed.
 
     Parameters
     ----------
     estimator : classifier, torch module or transformers model, default=None
-        A `FrozenEstimator`, a torch module instance, or a Hugging Face text
-        classification model or pipeline counts as trained. Any other classifier, a
-        skorch net or a module class is first trained on the labeled rows. None is a
-        small perceptron. Linear models, `MLPClassifier`, torch models and Pipelines
-        that end in one have their last layer tuned; others, only their threshold.
+        A `FrozenEstimator`, a torch module instance, or a Hugging Face classification
+        model or pipeline counts as trained. Any other classifier, a skorch net or a
+        module class is first trained on the labeled rows. None is a small perceptron,
+        which takes any table.
 
-    p0 : float, default=None
-        Share of ``classes_[0]`` among the unlabeled rows. None means unknown: the
-        model keeps predicting each class as often as it does now.
+    p0 : float, sequence of float or dict, default=None
+        The classes' shares among the unlabeled rows: that of ``classes_[0]`` if there are
+        two, one for each class in `classes_`, or a dict by label that may leave one out.
+        None means unknown. Random labels that contradict it overrule it, with a warning.
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN. With no row
         marked, all rows are used for tuning.
 
     strategy : {"auto", "threshold", "risk", "published"}, default="auto"
-        "auto" decides how far to move. "threshold" and "risk" always take that step,
-        however close the model is to `p0`.
-        "published" is Algorithm 1 alone, with nothing to hold
-        the model in place; it often costs accuracy.
+        "auto" weighs all candidates. "threshold" only sets the temperature and offsets for
+        `p0`, and "risk" only minimises the unsupervised risk [1]_, held near the model.
+        "published" is Algorithm 1 alone, with nothing to hold the model in place; it
+        often costs accuracy.
 
-    tune : {"last", "all"}, default="last"
-        Whether the risk step moves the last layer, or every weight of a torch model.
-        With "all", "auto" always takes that step.
+    tune : {"auto", "last", "all"}, default="auto"
+        What may change. "last" is the last layer, so that `estimator_` is a plain copy of
+        any model that has one. "all" then also trains every weight of a torch model on
+        the risk. "auto" is "last" for torch models, and puts a correction behind others
+        where a new last layer wouldn't be enough.
 
     last_layer : str, default=None
         Name of the `torch.nn.Linear` that gives the logits, as in `named_modules`.
@@ -93,12 +75,12 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         The margin loss whose risk is minimised.
 
     max_samples : int, default=20_000
-        Tuning uses a random sample of at most this many unlabeled rows, and as many
-        labeled ones.
+        The offsets are set on a random sample of at most this many unlabeled rows. The
+        candidates get at most 2,500 of them, and as many labeled ones.
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. This and the next
-        four arguments apply to the risk step, and to a base that is trained from None
+        four arguments apply to training on the risk, and to a base that is trained from None
         or from a module class.
 
     lr : float, default=None
@@ -127,31 +109,22 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
     Attributes
     ----------
-    action_ : {"keep", "threshold", "risk"}
-        How far the model was moved.
+    action_ : {"keep", "threshold", "learn", "risk"}
+        What changed: nothing; the temperature and offsets; the boundary's shape; or
+        weights that were trained on the risk, where `strategy` or `tune` asks for that.
 
     changed_share_ : float
         Share of the tuning rows whose predicted class changed.
 
-    estimator_ : object
-        The tuned copy of the model, to deploy on its own. A model with no
-        last layer to write to, such as a forest, is unchanged here.
+    classes_ : ndarray of shape (n_classes,)
+        The model's labels. For a torch model, those in `y`, sorted, or 0, 1 and so on.
 
-    last_layer_ : str or None
-        Name of a torch model's last layer.
-
-    tokenizer_ : transformers tokenizer or None
-        The tokenizer of a Hugging Face model.
-
-    classes_ : ndarray of shape (2,)
-        The model's labels. For a torch model, those in `y`, sorted, or ``[0, 1]``.
-
-    p0_ : float
-        The share of ``classes_[0]`` that was used.
+    p0_ : float or ndarray of shape (n_classes,)
+        The shares that were used or found; for two classes, that of ``classes_[0]``.
 
     net_ : skorch.NeuralNet or None
-        After a risk step, its history and the new last layer. Otherwise the net that
-        trained the base from None or a module class, or None.
+        After training on the risk, its history and the last layer. Otherwise the net that trained the base from
+        None or a module class, or None.
 
     n_features_in_ : int
         Number of columns seen in `fit`, if `X` had columns.
@@ -180,23 +153,28 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     (True, True)
     """
 
+    _tuned: TunedModel
+    _base_head: Head | None
+    _base_model: Any
+
+    _schema = (*RiskClassifier._schema, "action_", "changed_share_")
+    _schema += ("_tuned", "_base_head", "_base_model")
     _parameter_constraints = {
         **RiskClassifier._parameter_constraints,
-        "estimator": [HasMethods("fit"), callable, None],
+        "estimator": [HasMethods("fit"), HasMethods("predict"), callable, None],
         "strategy": [StrOptions({"auto", "threshold", "risk", "published"})],
-        "tune": [StrOptions({"last", "all"})],
+        "tune": [StrOptions({"auto", "last", "all"})],
         "last_layer": [str, None],
-        "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
     def __init__(
         self,
         estimator: Any = None,
         *,
-        p0: float | None = None,
+        p0: Prior | None = None,
         unlabeled_label: Any = None,
         strategy: str = "auto",
-        tune: str = "last",
+        tune: str = "auto",
         last_layer: str | None = None,
         loss: str = "hinge",
         max_samples: int = 20_000,
@@ -229,16 +207,25 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: Rows, y: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Rows, y: ArrayLike | None = None, *, reference: Any = None, **base_fit_params: Any
+    ) -> Self:
         """Train the base if it isn't trained, then tune it.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...)
-            Labeled and unlabeled rows together, in any form that `estimator` takes.
+            The new rows, labeled and unlabeled together, in any form that `estimator` takes.
 
         y : array-like of shape (n_samples,), default=None
             Labels, with `unlabeled_label` for the other rows. A trained model needs none.
+
+        reference : tuple (X_old, y_old), default=None
+            Labeled rows of the kind that the model was built for, such as its training rows.
+
+        **base_fit_params : dict
+            Passed to the `fit` of a base that is trained here. Values with one entry for
+            each row of X, such as `sample_weight`, are cut to the labeled rows.
 
         Returns
         -------
@@ -247,137 +234,103 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         """
         X = self._check_input(X, reset=True)
         with self._trainer() as trainer:
-            if is_trained(self.estimator):
-                codes = self._take_trained_base(X, y, trainer)
-            else:
-                codes = self._train_base(X, y, trainer)
-            model, self._base_model = self._view(self.estimator_, self.last_layer_), None
-            rows, n_population = training_rows(codes, self.max_samples, trainer.rng)
-            sample = take_rows(X, rows)
-            moves = Moves(
-                model.features(sample),
-                codes[rows],
-                n_population,
-                Layer(*model.layer()),
-                model.gives_log_odds,
-                not is_trained(self.estimator),
-                self.p0,
-                self.loss,
-                trainer,
+            base, codes, training = self._get_base(X, y, reference, base_fit_params, trainer)
+            self.classes_, self._saw_labels = base.classes, bool(np.any(codes != UNLABELED))
+            tuning = Tuning(
+                base,
+                X,
+                codes,
+                shares=None if self.p0 is None else read_shares(self.p0, self.classes_),
+                reference=None if reference is None else read_reference(reference, self.classes_),
+                retrain=training,
+                loss=self.loss,
+                max_samples=self.max_samples,
+                trainer=trainer,
             )
-            warn_if_constant(moves.scores)
-            if self.p0 is not None:
-                warn_if_contradicted(self.p0, moves.scores, moves.labels)
-            self.action_, share = self._decide(model, sample, moves)
-            layer, features = self._move(model, sample, moves, share)
-            if layer.history:
-                self.net_ = fitted_net(
-                    layer.as_module(trainer.device), trainer.device, layer.history
-                )
-        if self.action_ != "keep":
-            model.set_layer(layer.weight, layer.bias)
-        self._score_layer = None if model.has_layer else [layer.weight, layer.bias]
-        self.p0_, self._base_layer = float(moves.share), [moves.base.weight, moves.base.bias]
-        is_changed = (layer(features)[:n_population] > 0) != (moves.scores > 0)
-        self.changed_share_ = float(is_changed.mean())
+            model = base.view()
+            self._base_head = model.head() if model.has_layer else None
+            self._base_model = copy.deepcopy(base.model) if self.tune == "all" else None
+            outcome = tuning.run(self.strategy, self.tune)
+            if outcome.history:
+                layer = as_module(model.head(), trainer.device)
+                self.net_ = fitted_net(layer, trainer.device, outcome.history)
+        self._tuned, self._evidence = base, outcome.evidence
+        self.action_, self.changed_share_ = outcome.action, outcome.changed_share
+        self.p0_ = as_p0(outcome.shares)
         return self
 
     def _check_input(self, X: Rows, reset: bool) -> Rows:
         if self.estimator is None:
-            return check_rows(self, X, reset=reset, min_rows=2 if reset else 1)
+            return start_table(self, X) if reset else check_like_fit(self, X)
         # The values are left to the model, which may take text or missing values.
         (X,) = indexable(X)
         if count_rows(X) < 1 + reset:
             raise ValueError(f"X has {count_rows(X)} sample(s); at least {1 + reset} are needed.")
+        if reset:
+            self._table = None
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
-    def _take_trained_base(self, X: Rows, y: ArrayLike | None, trainer: Trainer) -> np.ndarray:
-        """Copy the user's model, and return each row's label code."""
-        self.tokenizer_ = tokenizer_of(self.estimator) if is_transformer(self.estimator) else None
-        self.net_ = None
-        self.estimator_, self.last_layer_ = self._locate(
-            private_copy(self.estimator, trainer.device), X
-        )
-        model, n_rows = self._view(self.estimator_, self.last_layer_), count_rows(X)
-        labels = np.empty(0) if y is None else split_labels(y, self.unlabeled_label, n_rows)[1]
-        classes, codes = encode_labels(y, self.unlabeled_label, n_rows, model.classes(labels))
-        self.classes_ = np.asarray(classes)
-        return codes
-
-    def _train_base(self, X: Rows, y: ArrayLike | None, trainer: Trainer) -> np.ndarray:
-        """Train a new model on the labeled rows, and return each row's label code."""
-        classes, codes = encode_labels(y, self.unlabeled_label, count_rows(X))
+    def _get_base(
+        self, X: Rows, y: Any, reference: Any, fit_params: dict[str, Any], trainer: Trainer
+    ) -> tuple[TunedModel, np.ndarray, BaseTraining | None]:
+        """Return the model to tune, each row's class number, and how to train it again."""
         advice = "To tune a trained model as it is, pass FrozenEstimator(model)."
+        if fit_params and (is_trained(self.estimator) or not hasattr(self.estimator, "fit")):
+            raise TypeError(
+                f"fit got {list(fit_params)}, but only passes such arguments on to an estimator "
+                "that it trains with that estimator's own fit."
+            )
+        if is_trained(self.estimator):
+            labels = labels_in(y, self.unlabeled_label, X)
+            if reference is not None:
+                labels = np.array([*set(labels), *set(read_reference(reference, None)[1])])
+            base = copy_trained(self.estimator, X, labels, trainer.device, self.last_layer)
+            self.net_ = None
+            return (
+                base,
+                encode_labels(y, self.unlabeled_label, count_rows(X), base.classes)[1],
+                None,
+            )
+        classes, codes = encode_labels(y, self.unlabeled_label, count_rows(X))
         if classes is None:
             raise ValueError(
                 "PostTunedClassifier requires y to be passed, but the target y is None or has "
                 f"no labels, so the base can't be trained. {advice}"
             )
-        self.classes_, self.tokenizer_ = classes, None
-        labeled = np.flatnonzero(codes != UNLABELED)
-        model, self.net_ = train_base(self.estimator, X, labeled, codes, classes, trainer)
-        if _is_already_fitted(self.estimator):
+        training = BaseTraining(
+            self.estimator, X, self._table, classes, self.last_layer, fit_params
+        )
+        base, self.net_ = training(codes, trainer)
+        if is_ready(self.estimator):
             warnings.warn(
                 f"estimator is fitted, but a copy was retrained on y. {advice}", stacklevel=4
             )
-        self.estimator_, self.last_layer_ = self._locate(private_copy(model, trainer.device), X)
-        return codes
+        return base, codes, training
 
-    def _locate(self, model: Any, X: Rows) -> tuple[Any, str | None]:
-        return locate_layer(model, X, self.last_layer, self.tokenizer_)
+    @property
+    def estimator_(self) -> Any:
+        """The tuned model, to deploy on its own. It predicts as this classifier does.
 
-    def _view(self, model: Any, layer_name: str | None) -> Tunable:
-        tunable = view(model, layer_name, self.tokenizer_, self.mixed_precision)
-        if isinstance(tunable, TransformerModel):
-            tunable.orient(getattr(self, "classes_", []))
-        return tunable
+        It is a plain copy of your model where the change fits into its last layer, and
+        otherwise a classifier that holds the copy and the correction.
+        """
+        check_is_fitted(self)
+        return self._tuned.model if self._tuned.is_plain else CorrectedClassifier(self._tuned)
 
-    def _decide(self, model: Tunable, X: Rows, moves: Moves) -> tuple[str, float | None]:
-        """Return the action, and the prior that its threshold is to match."""
-        can_turn = model.has_layer or self.tune == "all"
-        if self.strategy != "auto":
-            if self.strategy != "threshold" and can_turn:
-                return "risk", self.p0
-            return "keep" if self.p0 is None else "threshold", self.p0
-        if self.tune == "all":
-            return "risk", moves.target_share
+    @property
+    def last_layer_(self) -> str | None:
+        """The name of a torch model's last layer."""
+        check_is_fitted(self)
+        return None if self._tuned.layer is None else self._tuned.layer.name
 
-        looks_helpful = {} if moves.target_share is None else {"threshold": True}
-        if can_turn and np.ptp(moves.scores) > 0:
-            looks_helpful["risk"] = moves.risk_looks_helpful()
-        if is_trained(self.estimator):
-            return choose(looks_helpful, held_out_results(moves, looks_helpful)), moves.target_share
-        # New labels can prove a move, but these are the ones that the base has fitted.
-        looks_helpful = {action: True for action, helpful in looks_helpful.items() if helpful}
+    @property
+    def tokenizer_(self) -> Any:
+        """The tokenizer or the image processor of a Hugging Face model, or None."""
+        check_is_fitted(self)
+        return self._tuned.tokenizer
 
-        def retrain(rows: np.ndarray, codes: np.ndarray) -> tuple[Rows, Layer]:
-            part, trainer = take_rows(X, rows), moves.trainer.unobserved()
-            labeled = np.flatnonzero(codes != UNLABELED)
-            base, _ = train_base(self.estimator, part, labeled, codes, self.classes_, trainer)
-            trial = self._view(*self._locate(private_copy(base, trainer.device), part))
-            return trial.features(part), Layer(*trial.layer())
-
-        results = held_out_results(moves, looks_helpful, retrain)
-        return choose(looks_helpful, results), moves.target_share
-
-    def _move(
-        self, model: Tunable, X: Rows, moves: Moves, share: float | None
-    ) -> tuple[Layer, Rows]:
-        """Return the layer that `action_` gives, and the features that it applies to."""
-        features, as_published = moves.features, self.strategy == "published"
-        if self.action_ == "keep":
-            return moves.base, features
-        if self.action_ == "threshold":
-            return moves.placed(moves.base, share), features
-        if self.tune == "all":
-            self._base_model = copy.deepcopy(self.estimator_)
-            layer, features = moves.whole_network(model, X, as_published)
-        else:
-            layer = moves.published() if as_published else moves.risk
-        return layer if as_published else moves.placed(layer, share, features), features
-
-    def decision_function(self, X: Rows) -> np.ndarray:
-        """Return the log odds of ``classes_[1]``.
+    def predict(self, X: Rows) -> np.ndarray:
+        """Predict the class of each row.
 
         Parameters
         ----------
@@ -386,12 +339,55 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
         Returns
         -------
-        log_odds : ndarray of shape (n_samples,)
+        y : ndarray of shape (n_samples,)
+            Values from `classes_`.
+        """
+        check_is_fitted(self)
+        if self._answers_itself("predict"):
+            return np.ravel(self._tuned.model.predict(self._check_input(X, reset=False)))
+        return super().predict(X)
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Rows of the kind given to `fit`.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        check_is_fitted(self)
+        if self._answers_itself("predict_proba"):
+            rows = self._check_input(X, reset=False)
+            return np.asarray(self._tuned.model.predict_proba(rows), dtype=float)
+        return super().predict_proba(X)
+
+    def _answers_itself(self, method: str) -> bool:
+        """Whether a scikit-learn model holds the whole result, and so has the last word."""
+        tuned = self._tuned
+        is_own = tuned.is_plain and tuned.layer is None and hasattr(tuned.model, method)
+        return is_own and np.array_equal(tuned.model.classes_, self.classes_)
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Return the logits or, for two classes, the log odds of ``classes_[1]``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Rows of the kind given to `fit`.
+
+        Returns
+        -------
+        logits : ndarray of shape (n_samples,) or (n_samples, n_classes)
             The tuned model's output.
         """
         check_is_fitted(self)
-        model = self._view(self.estimator_, self.last_layer_)
-        return model.scores(self._check_input(X, reset=False), self._score_layer)
+        rows = self._check_input(X, reset=False)
+        return as_decision(self._tuned.logits(rows, self.mixed_precision))
 
     def base_decision_function(self, X: Rows) -> np.ndarray:
         """Return what `decision_function` was before tuning.
@@ -403,17 +399,19 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
         Returns
         -------
-        log_odds : ndarray of shape (n_samples,)
+        logits : ndarray of shape (n_samples,) or (n_samples, n_classes)
             The base model's output.
         """
         check_is_fitted(self)
-        base = self.estimator_ if self._base_model is None else self._base_model
-        return self._view(base, self.last_layer_).scores(
-            self._check_input(X, reset=False), self._base_layer
-        )
+        base, head = self._tuned, self._base_head
+        if self._base_model is not None:
+            base = replace(base, model=self._base_model)
+        model = base.view(self.mixed_precision)
+        logits = model.logits if head is None else lambda inputs: head(model.features(inputs))
+        return as_decision(model.map_inputs(logits, self._check_input(X, reset=False)))
 
     def score_samples(self, X: Rows) -> np.ndarray:
-        """Return the raw score f(x), which is higher for ``classes_[1]``.
+        """Return the raw scores f(x).
 
         Parameters
         ----------
@@ -422,31 +420,29 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
         Returns
         -------
-        scores : ndarray of shape (n_samples,)
-            Equal to `decision_function`, since the threshold is part of the last layer.
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Equal to `decision_function`, since the offsets are part of the last layer.
         """
         return self.decision_function(X)
 
+    def _label_free_score(self, X: Rows, weights: np.ndarray) -> float:
+        evident = evident_shares(as_logits(self.base_decision_function(X)), weights)
+        return float(-np.abs(evident - read_shares(self.p0_)).sum() / 2)
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        for name in ("estimator_", "_base_model"):
-            net = last_step(state.get(name))
+        tuned = state["fitted"].get("_tuned", {}).get("fields", {})
+        for holder, name in ((tuned, "model"), (state["fitted"], "_base_model")):
+            net = last_step(holder.get(name))
             if isinstance(net, NeuralNet) and str(net.device) != "cpu":
-                state[name] = private_copy(state[name], torch.device("cpu"))
+                holder[name] = private_copy(holder[name], torch.device("cpu"))
         return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = not is_trained(self.estimator)
+        tags.input_tags.allow_nan = tags.input_tags.string = self.estimator is None
         if isinstance(self.estimator, BaseEstimator):
             inner = get_tags(self.estimator).input_tags
             tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
         return tags
-
-
-def _is_already_fitted(estimator: Any) -> bool:
-    return (
-        isinstance(estimator, BaseEstimator)
-        and getattr(estimator, "initialized_", True)
-        and is_fitted(estimator)
-    )

@@ -1,109 +1,127 @@
-"""Find the built-in classifier: many starts, all trained, the best one kept."""
+"""Find groups of the given shares with no labels: many starts, all refined, the best kept."""
+
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_unsuprisk._training.net import Net
-from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
+from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
-from sklearn_unsuprisk.classify._graph import NeighborGraph
-from sklearn_unsuprisk.classify._linear import LinearSolutions, minimise_linear
+from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
+from sklearn_unsuprisk.classify._gaussians import own_logits
+from sklearn_unsuprisk.classify._linear import minimise_linear
 from sklearn_unsuprisk.classify._objective import RiskProblem
-from sklearn_unsuprisk.classify._quadratic import (
-    N_AXES,
-    TableScore,
-    gaussian_gain,
-    quadratic,
-    refine_splits,
-    split_at,
-)
+from sklearn_unsuprisk.classify._problem import Sample
+from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
-GRAPH_ROWS = 3000
-_RIDGE = 0.001
-_SMOOTHNESS = 0.1
-_CUT_WEIGHT = 0.25
-# A quadratic split always fits better, so it has to win by this factor.
-_QUADRATIC_MARGIN = 1.5
+RIDGE = 0.001
+SMOOTHNESS = 0.1
+CUT_WEIGHT = 0.25
+N_AXES = 20
+# Groups that differ in spread always fit better, so they have to win by this factor.
+SPREAD_MARGIN = 1.5
 
 
-def search_table_score(
-    components: np.ndarray, supervised: np.ndarray | None, problem: RiskProblem, trainer: Trainer
-) -> Net:
-    """Return a net that holds the best `TableScore` for the principal `components`.
+class Found(NamedTuple):
+    """The best groups' scores, which ways of grouping were compared, and the risk's training."""
 
-    The population's rows come first, in random order. `supervised` holds the scores of a
-    model trained on the labels, if there are any.
-    """
-    p0 = problem.risk.p0
-    unit = components[:, 0].std() or 1.0
-    features = torch.tensor(components / unit, dtype=torch.float32, device=trainer.device)
-    sample = features[: min(GRAPH_ROWS, len(problem.population))]
-    graph = NeighborGraph(sample)
-
-    starts = torch.cat([sample[:, :3].T, graph.smoothest_scores(4)])
-    starts = torch.cat([starts, -starts])
-    if supervised is not None:
-        starts = torch.cat([starts, torch.tensor(supervised[None, : len(sample)]).to(starts)])
-    identity = torch.eye(features.shape[1]).to(features)
-    penalty = _RIDGE * identity + _SMOOTHNESS * graph.roughness()
-    solutions = minimise_linear(features, starts, penalty, problem, trainer)
-
-    splits = split_at(solutions.weight @ sample.T, p0)
-    cost = solutions.objective + _CUT_WEIGHT * graph.cut(splits).mean(1) / (p0 * (1 - p0))
-    # At p0 = 0.5 each start ties with its mirror image; rounding must not pick between them.
-    best = int((cost <= cost.min() + 1e-4).nonzero()[0])
-    network = TableScore(features.shape[1], 0).to(trainer.device)
-    _set_layer(network, solutions, best)
-
-    form = _better_quadratic_form(sample, splits, p0)
-    if form is not None:
-        rival = TableScore(features.shape[1], len(form) - 1).to(trainer.device)
-        rival.form.copy_(form)
-        extended = rival.features(features)
-        start = extended[None, : len(sample), -1]
-        penalty = torch.block_diag(identity, torch.zeros(1, 1).to(identity))
-        rival_solution = minimise_linear(extended, start, penalty, problem, trainer)
-        _set_layer(rival, rival_solution, 0)
-        if _label_errors(rival, features, problem) <= _label_errors(network, features, problem):
-            network, solutions = rival, rival_solution
-    _take_raw_components(network.double(), unit)
-    return fitted_net(network, trainer.device, solutions.net.history)
+    scores: np.ndarray
+    evidence: Evidence
+    history: list[Any]
 
 
-def _better_quadratic_form(sample: Tensor, linear_splits: Tensor, p0: float) -> Tensor | None:
-    axes = sample[:, :N_AXES]
-    # A covariance per side needs several rows per axis.
-    if min(p0, 1 - p0) * len(sample) < 3 * axes.shape[1]:
-        return None
-    linear_gains = gaussian_gain(axes, linear_splits)
-    radius = (sample.square() / (sample.var(0) + 0.01)).sum(1)
-    mirrored = linear_splits[[0, len(linear_splits) // 2]]
-    starts = torch.cat([mirrored, split_at(torch.stack([radius, -radius]), p0)])
-    splits, forms = refine_splits(axes, starts, p0)
-    gains = gaussian_gain(axes, splits).nan_to_num(0, 0, 0)
-    best = int((gains >= gains.max() - 1e-4).nonzero()[0])
-    if not gains[best] > _QUADRATIC_MARGIN * linear_gains.max().clamp(min=1e-3):
-        return None
-    form = forms[best]
-    form[-1, -1] -= quadratic(axes, form).quantile(p0)
-    return form
+def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer) -> Found:
+    """Return the linear head of least risk, unless groups that differ in spread fit far better."""
+    unit = sample.features[:, 0].std() or 1.0
+    rows, graph = sample.features / unit, sample.graph
+    starts = _starts(rows, graph.smoothest_scores(len(shares) + 2, trainer.rng), shares, trainer)
+    axes = rows[:, :N_AXES]
+    if len(shares) > 2:
+        for _ in range(N_DIFF):
+            starts = np.array([_split(graph.diffuse(start, 0.9, 8), shares) for start in starts])
+        gains = np.array([_gaussian_gain(axes, start) for start in starts])
+        starts = starts[np.argsort(-gains)[:KEEP]]
+    problem = RiskProblem(
+        UnsupervisedRiskLoss(shares, loss),
+        np.arange(sample.n_population),
+        np.full(len(rows), UNLABELED),
+    )
+    penalty = RIDGE * np.eye(rows.shape[1]) + SMOOTHNESS * graph.roughness() / unit**2
+    solutions = minimise_linear(rows, starts, penalty, problem, trainer)
+    scores = [head(rows) for head in solutions.heads]
+    splits = [_split(own, shares) for own in scores]
+    cuts = np.array([graph.parted(split.argmax(1)).mean() for split in splits])
+    costs = solutions.objectives + CUT_WEIGHT * 2 * cuts / (1 - shares @ shares)
+    # Equal shares tie each start with its mirror image; rounding must not pick between them.
+    best = int(np.argmax(costs <= costs.min() + 1e-4))
+
+    found = {"risk": (scores[best], max(_gaussian_gain(axes, split) for split in splits))}
+    if len(shares) > 2 and GRAPH:
+        found = {"graph": (np.log(graph.diffuse(starts[0], 0.7, 3) + 1e-2), gains.max())}
+    # A covariance for each group needs several rows for each axis.
+    if shares.min() * len(rows) >= 3 * axes.shape[1]:
+        radius = np.sum(rows**2 / (rows.var(0) + 0.01), axis=1)
+        shells = np.outer(radius - radius.mean(), np.linspace(-1, 1, len(shares)))
+        rivals = [_by_spread(axes, start, shares) for start in (scores[best], shells, -shells)]
+        found["spread"] = max(rivals, key=lambda rival: round(rival[1], 3))
+    gains = np.array([gain for _, gain in found.values()])
+    winner = int(np.argmax(gains.clip(min=1e-3) / [1, SPREAD_MARGIN][: len(gains)]))
+    evidence = Evidence(list(found), gains, np.eye(len(gains))[winner])
+    return Found(list(found.values())[winner][0], evidence, solutions.history)
 
 
-@torch.no_grad()
-def _set_layer(network: TableScore, solutions: LinearSolutions, start: int) -> None:
-    network.layer.weight[0] = solutions.weight[start]
-    network.layer.bias[0] = solutions.bias[start]
+def _starts(
+    rows: np.ndarray, smooth: np.ndarray, shares: np.ndarray, trainer: Trainer
+) -> np.ndarray:
+    """Return logits from the main components, and from the graph's smoothest functions."""
+    n_classes = len(shares)
+    if n_classes == 2:  # on a line, both ends are tried
+        lines = np.c_[rows[:, :3], smooth]
+        return np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines.T])
+    smooth = smooth / (smooth.std(0) + 1e-12)
+    views = [rows, smooth[:, : n_classes - 1], smooth[:, :n_classes], smooth]
+    views[2:] = [view / (np.linalg.norm(view, axis=1, keepdims=True) + 1e-12) for view in views[2:]]
+    starts = []
+    for view in views * REP:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            clusters = KMeans(n_classes, n_init=N_INIT, random_state=trainer.seed()).fit(view)
+        by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
+        logits = -np.square(clusters.transform(view))[:, by_size[np.argsort(np.argsort(shares))]]
+        starts.append(_split(logits, shares))
+    return np.array(starts)
 
 
-@torch.no_grad()
-def _label_errors(network: TableScore, features: Tensor, problem: RiskProblem) -> int:
-    is_high = (network(features)[:, 0] > 0).cpu().numpy()
-    return int(np.sum((is_high != problem.codes) & (problem.codes != UNLABELED)))
+def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return nearly hard memberships of the given shares."""
+    sharp = tamed(scores) * (SPLIT * np.sqrt(len(shares) - 1) / spread_of(scores))
+    return softmax(matched(sharp, shares, len(scores)))
 
 
-@torch.no_grad()
-def _take_raw_components(network: TableScore, unit: float) -> None:
-    network.layer.weight[:, : network.config["n_components"]] /= unit
-    network.form[:-1] /= unit
-    network.form[:, :-1] /= unit
+SPLIT = 20
+N_DIFF, KEEP, REP, N_INIT, GRAPH = 3, 2, 2, 1, False
+
+
+def _by_spread(
+    axes: np.ndarray, scores: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Alternate between a Gaussian for each group, and the split by their likelihoods."""
+    for _ in range(8):
+        logits = matched(own_logits(axes, _split(scores, shares), 0.01), shares, len(axes))
+        # Squashed, since later steps take each group's scores to be Gaussian.
+        scores = np.arcsinh(logits - logits.max(1, keepdims=True))
+    return scores, _gaussian_gain(axes, _split(scores, shares))
+
+
+def _gaussian_gain(axes: np.ndarray, members: np.ndarray) -> float:
+    """Return the log-likelihood per row that a Gaussian for each group gains over one."""
+
+    def log_volume(weights: np.ndarray) -> float:
+        centred = axes - weights @ axes / weights.sum()
+        covariance = (centred.T * weights) @ centred / weights.sum()
+        return np.linalg.slogdet(covariance + 0.002 * np.eye(axes.shape[1]))[1]
+
+    parts = [log_volume(weights + 1e-12) for weights in members.T]
+    return float(log_volume(np.ones(len(axes))) - members.mean(0) @ parts) / 2

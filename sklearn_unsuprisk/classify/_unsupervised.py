@@ -1,77 +1,81 @@
-"""A binary classifier trained from the class prior alone."""
+"""A classifier trained from the class shares alone."""
 
 import copy
-from collections.abc import Callable
-from numbers import Integral
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from scipy.stats import entropy
-from sklearn.linear_model import LogisticRegression
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sklearn_unsuprisk._sklearn import Interval, StrOptions
-from sklearn_unsuprisk._table.projection import WILD_LIMIT, Projection
+from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
+from sklearn_unsuprisk._sklearn import StrOptions
+from sklearn_unsuprisk._table.reading import Table, check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import Reservoir, add_rows, is_stale, mark_used
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import (
-    apply_module,
+    RowSource,
     as_input,
     batch_rows,
+    class_logits,
     map_rows,
-    one_score,
     sample_rows,
+    scoring_dtype,
 )
-from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
-from sklearn_unsuprisk._validation import (
-    UNLABELED,
-    Rows,
-    check_numeric,
-    check_rows,
-    encode_labels,
-    warn_if_constant,
-)
+from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw, fitted_net
+from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, warn_if_constant
 from sklearn_unsuprisk.classify._base import (
+    SAMPLE_ROWS,
     RiskClassifier,
+    as_decision,
+    as_logits,
+    draw_rows,
     population_rows,
-    predicted_share,
-    training_rows,
+    predicted_shares,
 )
+from sklearn_unsuprisk.classify._calibration import matching_offsets, mixture_slope, softmax
+from sklearn_unsuprisk.classify._from_scratch import fit_from_scratch
 from sklearn_unsuprisk.classify._graph import NeighborGraph
-from sklearn_unsuprisk.classify._mixture import fit_two_gaussians, matching_offset, splitting_offset
-from sklearn_unsuprisk.classify._module_training import RISK_BATCH_SIZE, imitate, minimise_risk
+from sklearn_unsuprisk.classify._heads import Features
+from sklearn_unsuprisk.classify._humps import fit_humps
+from sklearn_unsuprisk.classify._module_training import (
+    RISK_BATCH_SIZE,
+    as_module,
+    imitate,
+    minimise_risk,
+    n_outputs,
+)
 from sklearn_unsuprisk.classify._objective import RiskProblem
-from sklearn_unsuprisk.classify._search import GRAPH_ROWS, search_table_score
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.networks import MLP
 
-_N_COMPONENTS = 100
 _TIE_BREAK = 0.02
 
 
 class UnsupervisedRiskClassifier(RiskClassifier):
-    """Binary classifier that needs the share of each class, but no labels.
+    """Classifier that needs the share of each class, but no labels.
 
-    It minimises the unsupervised risk [1]_: it looks for scores that fall into two
-    well-separated groups of shares `p0` and ``1 - p0``. It finds the most distinct
-    two groups in the data, which may not be the classes that you have in mind.
+    It minimises the unsupervised risk [1]_: it looks for scores on which the rows fall
+    into well-separated groups of those shares. It finds the most distinct groups in the
+    data, which may not be the classes that you have in mind. Any labels are learnt from.
 
     Parameters
     ----------
-    p0 : float, default=None
-        Share of ``classes_[0]``, strictly between 0 and 1. None means unknown: the
-        share that a model trained on the labels predicts, or 0.5 without labels.
+    p0 : float, sequence of float or dict, default=None
+        The classes' shares: that of ``classes_[0]`` if there are two, one for each class
+        in `classes_`, or a dict by label that may leave one out. None means unknown:
+        it is estimated with the labels, or 0.5 without any.
 
     module : torch.nn.Module instance or class, default=None
-        A network with one or two logits per row; it gets the rows of `X` unscaled.
-        An instance is copied, and a class is called with no arguments. None is the
-        built-in model, which needs no scaling: linear, with a quadratic term where
-        the groups differ in spread.
+        A network with a logit for each class, or one for two classes; it gets the rows of
+        `X` unscaled. An instance is copied, and a class is called with no arguments.
+        None is the built-in model, which takes any table: linear, or curved where the
+        groups need it.
 
     loss : {"hinge", "exponential", "logistic"}, default="hinge"
         The margin loss whose risk is minimised.
@@ -81,13 +85,13 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     strategy : {"auto", "published"}, default="auto"
         "auto" searches over starts from the principal components and the neighbour
-        graph, starts any `module` from the best split, and fits the threshold to
+        graph, starts any `module` from the best groups, and fits the offsets to
         `p0`. "published" is Algorithm 1 alone: it trains `module` (by default a
         two-layer perceptron) from its initial weights, with the threshold at zero.
 
     max_samples : int, default=50_000
-        The built-in model and the threshold are fitted on a random sample of at most
-        this many rows. A `module` trains on all rows.
+        The offsets are set on a random sample of at most this many rows, and the built-in
+        model is found on at most 2,500 of them and as many labeled ones. A `module` trains on all rows.
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. None is SGD with
@@ -101,7 +105,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     batch_size : int, default=None
         Rows per step, or -1 for all. It is raised where a batch would hold fewer than
-        8 rows of the rarer class. None is 3,000, or 1,024 for a `module`.
+        8 rows of the rarest class. None is 3,000, or 1,024 for a `module`.
 
     callbacks : list of skorch callbacks, default=None
         They can monitor "train_loss"; there is no validation split.
@@ -120,14 +124,14 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (2,)
-        The labels in `y`, or ``[0, 1]`` without any.
+    classes_ : ndarray of shape (n_classes,)
+        The labels in `y` or in a dict of shares, or else 0, 1 and so on.
 
-    p0_ : float
-        The share of ``classes_[0]`` that was used.
+    p0_ : float or ndarray of shape (n_classes,)
+        The shares that were used or found; for two classes, that of ``classes_[0]``.
 
-    threshold_ : float
-        The value of `score_samples` that divides the classes.
+    threshold_ : float or ndarray of shape (n_classes,)
+        What is taken off `score_samples`; for two classes, the value that divides them.
 
     slope_ : float
         Log odds per unit of `score_samples`.
@@ -160,19 +164,22 @@ class UnsupervisedRiskClassifier(RiskClassifier):
     """
 
     net_: Net
-    _projection: Projection | None
+    _table: Table
+    # What `net_` gets for some cells; None for the rows themselves.
+    _features: Features | None
     _reservoir: Reservoir | None
 
+    _schema = (*RiskClassifier._schema, "slope_", "threshold_", "n_samples_seen_")
+    _schema += ("_features", "_reservoir", "_refits")
     _parameter_constraints = {
         **RiskClassifier._parameter_constraints,
         "module": [nn.Module, callable, None],
         "strategy": [StrOptions({"auto", "published"})],
-        "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
     def __init__(
         self,
-        p0: float | None = None,
+        p0: Prior | None = None,
         *,
         module: nn.Module | Callable[[], nn.Module] | None = None,
         loss: str = "hinge",
@@ -207,7 +214,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     @all_or_nothing
     def fit(self, X: Rows, y: ArrayLike | None = None) -> Self:
-        """Find the two classes in X.
+        """Find the classes in X.
 
         Parameters
         ----------
@@ -215,26 +222,33 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             Training rows.
 
         y : array-like of shape (n_samples,), default=None
-            Any labels, with `unlabeled_label` for the other rows. They name, orient
-            and initialise the two groups.
+            Any labels, with `unlabeled_label` for the other rows. They name the groups,
+            and correct them.
 
         Returns
         -------
         self : object
             The fitted classifier.
         """
-        X = check_rows(self, X, reset=True, min_rows=2)
-        classes, codes = encode_labels(y, self.unlabeled_label, X.shape[0])
-        self.classes_ = np.array([0, 1]) if classes is None else classes
+        X = start_table(self, X, as_is=self.module is not None)
+        self.classes_, codes = self._first_labels(y, X.shape[0])
         self.n_samples_seen_, self._reservoir, self._refits = X.shape[0], None, False
-        if self.p0 is not None and min(self.p0, 1 - self.p0) * X.shape[0] < 0.5:
+        shares = np.ones(1) if self.p0 is None else read_shares(self.p0, self.classes_)
+        if shares[shares > 0].min() * X.shape[0] < 0.5:
             raise ValueError(
                 f"With p0={self.p0}, {X.shape[0]} rows would hold no row of the rarer "
                 "class. Pass more rows."
             )
         with self._trainer() as trainer:
-            self._fit(X, codes, trainer)
+            self._fit(X, self._table, codes, trainer)
         return self
+
+    def _first_labels(self, y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the classes, which a dict of shares may name before any row has them."""
+        is_whole = isinstance(self.p0, Mapping) and np.isclose(sum(self.p0.values()), 1)
+        named = classes_named_by(self.p0) if is_whole else None
+        classes, codes = encode_labels(y, self.unlabeled_label, n_rows, named)
+        return classes_named_by(self.p0) if classes is None else classes, codes
 
     @all_or_nothing
     def partial_fit(
@@ -244,8 +258,9 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
         The built-in model keeps a uniform sample of `max_samples` rows, and refits
         whenever a twentieth of it is new, so the order of the rows doesn't matter. A
-        `module` past its first 3,000 rows, or a model from `fit`, takes gradient steps
-        on every 1,024 new rows instead; those must hold the classes in the ratio `p0`.
+        `module` past its first 2,500 rows, or a model from `fit`, takes gradient steps
+        on every 1,024 new rows instead; those must hold the classes in the shares `p0`.
+        The first chunk decides how each column is read.
 
         Parameters
         ----------
@@ -255,8 +270,8 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         y : array-like of shape (n_samples,), default=None
             Any labels, with `unlabeled_label` for the other rows.
 
-        classes : array-like of shape (2,), default=None
-            Both labels, if the first chunk doesn't hold them.
+        classes : array-like of shape (n_classes,), default=None
+            All labels, if the first chunk doesn't hold them.
 
         Returns
         -------
@@ -264,134 +279,155 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             The updated classifier.
         """
         is_first = not hasattr(self, "classes_")
-        X = check_rows(self, X, reset=is_first, min_rows=2 if is_first else 1)
-        known = getattr(self, "classes_", None)
-        if classes is not None:
-            classes = np.asarray(classes)
-            known, _ = encode_labels(classes, self.unlabeled_label, len(classes), known)
-        known, codes = encode_labels(y, self.unlabeled_label, X.shape[0], known)
         if is_first:
-            self.classes_ = np.array([0, 1]) if known is None else known
+            X = start_table(self, X, as_is=self.module is not None)
+            given = (y, X.shape[0]) if classes is None else (classes, np.size(classes))
+            self.classes_ = self._first_labels(*given)[0]
             self.n_samples_seen_, self._reservoir, self._refits = 0, None, True
+        else:
+            X = check_like_fit(self, X)
+            encode_labels(classes, self.unlabeled_label, np.size(classes), self.classes_)
+        codes = encode_labels(y, self.unlabeled_label, X.shape[0], self.classes_)[1]
+        # The sample holds cells, which need no reading.
+        as_read = Table(self._table.row_shape)
         with self._trainer(self.n_samples_seen_) as trainer:
             self.n_samples_seen_ += X.shape[0]
-            held = add_rows(self._reservoir, X, codes, self.max_samples, trainer.rng)
+            cells = self._table.read(X)
+            held = add_rows(self._reservoir, cells, codes, self.max_samples, trainer.rng)
             self._reservoir = held
             if self._refits and is_stale(held):
-                earlier = None if is_first else self._raw_scores(held["X"])
-                self._fit(held["X"], held["marks"], trainer, earlier)
-                self._refits = self.module is None or len(held["marks"]) < GRAPH_ROWS
+                self._fit(held["X"], as_read, held["marks"], trainer, keeps_names=not is_first)
+                self._refits = self.module is None or len(held["marks"]) < SAMPLE_ROWS
                 self._reservoir = mark_used(held) if self._refits else None
             elif not self._refits and len(held["marks"]) >= min(RISK_BATCH_SIZE, self.max_samples):
-                self._continue_training(held["X"], held["marks"], trainer)
+                self._continue_training(held["X"], as_read, held["marks"], trainer)
                 self._reservoir = None
         return self
 
     def _fit(
-        self, X: Rows, codes: np.ndarray, trainer: Trainer, earlier: np.ndarray | None = None
+        self, X: Rows, table: Table, codes: np.ndarray, trainer: Trainer, keeps_names: bool = False
     ) -> None:
-        rows, n_population = training_rows(codes, self.max_samples, trainer.rng)
-        sample = rows[:n_population]
-        projection, components = _project(X, rows, trainer)
-        supervised = _supervised_scores(components, codes[rows])
-        self.p0_, keeps_share = 0.5 if self.p0 is None else float(self.p0), False
-        if self.p0 is None and supervised is not None:
-            self.p0_, keeps_share = predicted_share(supervised[:n_population]), True
-        risk = UnsupervisedRiskLoss(self.p0_, self.loss)
-        on_sample = RiskProblem(risk, np.arange(n_population), codes[rows])
-
-        self._projection = projection
-        if self.strategy == "auto":
-            searcher = trainer if self.module is None else trainer.at_defaults()
-            self.net_ = search_table_score(components, supervised, on_sample, searcher)
-            if earlier is not None and self.p0_ == 0.5 and np.all(codes == UNLABELED):
-                # Only the earlier fit says which of two equal groups is class 0.
-                self.net_.module_.agree_with(earlier[rows], components)
-        elif self.module is None:
-            network = MLP(components.shape[1]).to(trainer.device)
-            self.net_ = minimise_risk(network, components, on_sample, trainer, 1e-2, 200)
-            network.double()
-        if self.module is not None:
-            self._train_module(X, RiskProblem(risk, population_rows(codes), codes), trainer)
-        scores = (
-            apply_module(self.net_.module_, components[:n_population])[:, 0]
-            if self.module is None
-            else self._raw_scores(X, sample)
+        """Fit to rows that `table` turns into cells."""
+        rows, n_sample, n_population = draw_rows(codes, self.max_samples, trainer.rng)
+        sample, population = rows[:n_sample], np.r_[rows[:n_population], rows[n_sample:]]
+        self._saw_labels = bool(np.any(codes != UNLABELED))
+        shares = None if self.p0 is None else read_shares(self.p0, self.classes_)
+        earlier = self._raw_logits(X, table, sample) if keeps_names else None
+        found = fit_from_scratch(
+            self._table,
+            table.take(X, sample),
+            codes[sample],
+            n_population,
+            len(self.classes_),
+            shares,
+            self.loss,
+            trainer if self.module is None and self.strategy == "auto" else trainer.at_defaults(),
+            earlier,
+            only_space=self.strategy == "published",
         )
-        self.slope_, self.threshold_ = self._calibration(scores, keeps_share)
+        self.p0_, self._evidence, self._features = (
+            as_p0(found.shares),
+            found.evidence,
+            found.features,
+        )
+        risk = UnsupervisedRiskLoss(found.shares, self.loss)
+        if self.strategy == "auto":
+            module = as_module(found.head, trainer.device)
+            self.net_ = fitted_net(module, trainer.device, found.history)
+        elif self.module is None:
+            inputs = self._map(self._inputs, X, table, rows)
+            network = MLP(inputs.shape[1], n_outputs=n_outputs(len(self.classes_)))
+            problem = RiskProblem(risk, population_rows(codes[rows]), codes[rows])
+            self.net_ = minimise_risk(
+                network.to(trainer.device), inputs, problem, trainer, 1e-2, 200
+            )
+        if self.module is not None:
+            self._train_module(X, table, RiskProblem(risk, population_rows(codes), codes), trainer)
+        else:
+            self.net_.module_.to(scoring_dtype(trainer.device))
+        logits = self._raw_logits(X, table, population)
+        warn_if_constant(logits)
+        is_calibrated = self._saw_labels and self.module is None and self.strategy == "auto"
+        self.slope_, self.threshold_ = self._calibration(logits, 1.0 if is_calibrated else None)
 
-    def _train_module(self, X: Rows, problem: RiskProblem, trainer: Trainer) -> None:
+    def _train_module(self, X: Rows, table: Table, problem: RiskProblem, trainer: Trainer) -> None:
         module = trainer.build(self.module, X)
         lr, n_steps = 1e-2, 200
         if self.strategy == "auto":
             # A flexible network would memorise whichever split it starts from.
-            found = self._raw_scores(X)
-            targets = expit(4 * (found + splitting_offset(found[problem.population], self.p0_)))
-            targets = np.where(problem.codes == UNLABELED, targets, problem.codes)
+            targets = softmax(2 * self._raw_logits(X, table))
+            targets[problem.labeled] = np.eye(targets.shape[1])[problem.codes[problem.labeled]]
             start = Recipe(adamw(weight_decay=0.01), 1e-2, n_steps=150, decays=True)
-            imitate(module, X, targets, trainer.at_defaults(), start)
+            imitate(module, RowSource(X, module), targets, trainer.at_defaults(), start)
             lr, n_steps = 1e-3, 50
-        self._projection = None
+        self._features = None
         self.net_ = minimise_risk(module, X, problem, trainer, lr, n_steps)
 
-    def _calibration(self, scores: np.ndarray, keeps_share: bool) -> tuple[float, float]:
-        """Return the slope and the threshold that turn scores into log odds."""
-        warn_if_constant(scores)
-        mixture = fit_two_gaussians(scores, self.p0_, n_iter=5, shared_std=True)
-        slope = float(np.clip(mixture.slope, 1e-6, 1e6))
-        if self.strategy == "published":
-            return slope, 0.0
-        if keeps_share:
-            return slope, -splitting_offset(scores, self.p0_)
-        return slope, -matching_offset(slope * scores, self.p0_) / slope
+    def _calibration(self, logits: np.ndarray, slope: float | None = None) -> tuple[float, Any]:
+        """Return the slope and the threshold that turn raw scores into logits."""
+        shares = read_shares(self.p0_)
+        slope = slope or mixture_slope(logits, shares)
+        offsets = np.zeros(len(shares))
+        if self.strategy == "auto":
+            offsets = matching_offsets(slope * logits, shares)
+        return slope, as_decision(0.0 - offsets[None] / slope)[0]
 
-    def _continue_training(self, X: Rows, codes: np.ndarray, trainer: Trainer) -> None:
-        before = self._raw_scores(X)
+    def _continue_training(
+        self, X: Rows, table: Table, codes: np.ndarray, trainer: Trainer
+    ) -> None:
+        before = self._raw_logits(X, table)
         risk = UnsupervisedRiskLoss(self.p0_, self.loss)
         problem = RiskProblem(risk, population_rows(codes), codes)
-        if self._projection is not None:
-            self._projection = copy.deepcopy(self._projection).to(trainer.device)
-        inputs = X if self._projection is None else apply_module(self._projection, X)
+        inputs = X if self._features is None else self._map(self._inputs, X, table)
         module = copy.deepcopy(self.net_.module_).to(trainer.device)
         n_steps = len(codes) // RISK_BATCH_SIZE or 1
         self.net_ = minimise_risk(module, inputs, problem, trainer, 1e-3, n_steps)
 
-        after = self._raw_scores(X)
-        slope, threshold = self._calibration(after[problem.population], keeps_share=False)
+        after = self._raw_logits(X, table)
+        slope, threshold = self._calibration(after[problem.population])
         if self.strategy == "auto":
-            self.threshold_ += float(np.mean(after - before))
+            self.threshold_ = self.threshold_ + as_decision(after - before).mean(0)
         share = len(codes) / min(self.n_samples_seen_, self.max_samples + len(codes))
-        self.slope_ += share * (slope - self.slope_)
-        self.threshold_ += share * (threshold - self.threshold_)
+        self.slope_ = self.slope_ + share * (slope - self.slope_)
+        self.threshold_ = self.threshold_ + share * (threshold - self.threshold_)
 
-    def _raw_scores(self, X: Rows, rows: np.ndarray | None = None) -> np.ndarray:
-        module, projection = self.net_.module_, self._projection
+    def _map(
+        self, function: Callable[[Rows], Any], X: Rows, table: Table, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Apply `function` to the cells of X, or of some of its `rows`, a batch at a time."""
+        keeps_sparse = self._features is not None or getattr(self.net_.module_, "accepts_sparse", 0)
+        size = min(batch_rows(X, keeps_sparse), 2048)
+        numbers = np.arange(X.shape[0]) if rows is None else rows
+        return map_rows(lambda part: torch.as_tensor(function(table.take(X, part))), numbers, size)
 
-        def score(batch: Rows) -> torch.Tensor:
-            if projection is None:
-                return one_score(module(as_input(module, batch))).double()
-            return one_score(module(projection(as_input(projection, batch))))
+    def _inputs(self, cells: Rows) -> Rows:
+        return cells if self._features is None else self._features.of_cells(cells)
 
-        size = batch_rows(X, getattr(projection or module, "accepts_sparse", False))
-        return map_rows(score, X, size, rows)
+    def _raw_logits(self, X: Rows, table: Table, rows: np.ndarray | None = None) -> np.ndarray:
+        module = self.net_.module_
 
-    def _label_free_score(self, X: Rows, log_odds: np.ndarray, weights: np.ndarray) -> float:
-        gain = super()._label_free_score(X, log_odds, weights)
-        rows = sample_rows(np.flatnonzero(weights), GRAPH_ROWS, np.random.default_rng(0))
-        if self._projection is None or len(rows) < 2:
-            return gain
-        components = apply_module(self._projection, check_numeric(X), rows)
-        is_high = torch.tensor(log_odds[None, rows] > 0)
-        cut = NeighborGraph(torch.tensor(components).float()).cut(is_high)[0].numpy()
-        share = predicted_share(log_odds)
+        def logits(cells: Rows) -> torch.Tensor:
+            return class_logits(module(as_input(module, self._inputs(cells)))).double()
+
+        return self._map(logits, X, table, rows)
+
+    def _label_free_score(self, X: Rows, weights: np.ndarray) -> float:
+        """Rate how rarely the predictions part near neighbours, relative to their entropy."""
+        rows = sample_rows(np.flatnonzero(weights), SAMPLE_ROWS, np.random.default_rng(0))
+        logits, weights = as_logits(self.decision_function(X))[rows], weights[rows]
+        if len(rows) < 2:
+            return 0.0
+        gain = np.average(fit_humps(logits, read_shares(self.p0_)).gains, weights=weights)
+        if self._features is None:
+            return float(gain)
+        cells, groups = self._table.take(check_like_fit(self, X), rows), logits.argmax(1)
+        parted = NeighborGraph(self._features.coordinates(cells)).parted(groups)
         # One prediction for all rows parts nothing, and finds nothing.
-        parted = (
-            np.average(cut, weights=weights[rows]) if log_odds.min() <= 0 < log_odds.max() else 1.0
-        )
-        return float(_TIE_BREAK * gain - parted / entropy([share, 1 - share]))
+        cut = np.average(parted, weights=weights) if np.ptp(groups) else 1.0
+        return float(_TIE_BREAK * gain - cut / entropy(predicted_shares(logits)))
 
     def score_samples(self, X: Rows) -> np.ndarray:
-        """Return the raw score f(x), which is higher for ``classes_[1]``.
+        """Return the raw scores f(x); for two classes one, which is higher for ``classes_[1]``.
 
         Parameters
         ----------
@@ -400,14 +436,14 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
         Returns
         -------
-        scores : ndarray of shape (n_samples,)
-            The scores whose risk was minimised.
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The network's output.
         """
         check_is_fitted(self)
-        return self._raw_scores(check_rows(self, X, reset=False))
+        return as_decision(self._raw_logits(check_like_fit(self, X), self._table))
 
     def decision_function(self, X: Rows) -> np.ndarray:
-        """Return the log odds of ``classes_[1]``.
+        """Return the logits or, for two classes, the log odds of ``classes_[1]``.
 
         Parameters
         ----------
@@ -416,7 +452,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
         Returns
         -------
-        log_odds : ndarray of shape (n_samples,)
+        logits : ndarray of shape (n_samples,) or (n_samples, n_classes)
             ``slope_ * (score_samples(X) - threshold_)``.
         """
         scores = self.score_samples(X)
@@ -424,15 +460,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         scores *= self.slope_
         return scores
 
-
-def _project(X: Rows, rows: np.ndarray, trainer: Trainer) -> tuple[Projection, np.ndarray]:
-    projection = Projection.fit(X, rows, trainer.device, _N_COMPONENTS, limit=WILD_LIMIT)
-    return projection, apply_module(projection, X, rows)
-
-
-def _supervised_scores(components: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
-    is_labeled = codes != UNLABELED
-    if len(np.unique(codes[is_labeled])) < 2:
-        return None
-    model = LogisticRegression(solver="newton-cholesky")
-    return model.fit(components[is_labeled], codes[is_labeled]).decision_function(components)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = self.module is None
+        return tags

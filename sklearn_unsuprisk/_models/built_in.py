@@ -1,0 +1,72 @@
+"""The default base as a tunable model: a perceptron behind a reader of tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.columns import NUMBER, ONE_HOT
+from sklearn_unsuprisk._table.encoding import Encoder
+from sklearn_unsuprisk._table.reading import Column, Table, check_table
+from sklearn_unsuprisk._training.batches import Source
+from sklearn_unsuprisk._validation import Rows, check_numeric
+
+LAST_LAYER = LastLayer("layers.2")
+
+
+@dataclass
+class Reader(Part):
+    """Turns a table into finite numbers in their own units. Other rows pass through."""
+
+    table: Table
+    encoder: Encoder | None
+
+    @classmethod
+    def fit(cls, table: Table, X: Rows) -> "Reader":
+        """Fit to a sample of checked rows."""
+        if table.columns is None:
+            return cls(table, None)
+        if {column.kind for column in table.columns} <= {NUMBER, ONE_HOT}:
+            # One-hot columns stay as they are, so that the network can be used on its own.
+            numbers = [Column(NUMBER, [position]) for position in range(table.row_shape[0])]
+            table = Table(table.row_shape, table.names, numbers)
+        return cls(table, Encoder.fit(table.read(X), table.is_category))
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether rows like those it was fitted on come out as they went in."""
+        if self.encoder is None:
+            return True
+        is_plain = all(column.kind == NUMBER for column in self.table.columns or ())
+        return is_plain and not len(self.encoder.gapped)
+
+    def __call__(self, X: Rows) -> Rows:
+        """Return a batch of rows as the network takes them."""
+        if self.encoder is None:
+            return check_numeric(X)
+        encoded = self.encoder(self.table.read(check_table(X)))
+        numbers = encoded[:, : len(self.encoder.numbers)]
+        numbers *= self.encoder.scale
+        numbers += self.encoder.center
+        return encoded
+
+
+class BuiltInModel(TorchModel):
+    """Its rows are compared as they are read, not by what a few labels made of them."""
+
+    is_network = False
+
+    def __init__(self, module: nn.Module, reader: Reader, mixed_precision: bool) -> None:
+        super().__init__(module, LAST_LAYER, mixed_precision)
+        self.reader = reader
+
+    def inputs(self, X: Rows) -> Rows:
+        return self.reader(X)
+
+    def features(self, inputs: Rows) -> np.ndarray:
+        return super().inputs(inputs)
+
+    def network(self, X: Rows) -> tuple[nn.Module, Source]:
+        return super().network(self.reader(X))

@@ -1,0 +1,193 @@
+"""A model's new rows beside its reference rows."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import clone
+from sklearn.utils import check_random_state, indexable
+
+from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
+from sklearn_unsuprisk._models.dispatch import view
+from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._sklearn import count_rows, take_rows
+from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
+from sklearn_unsuprisk._table.reading import Table, check_table
+from sklearn_unsuprisk._table.reservoir import stack_rows
+from sklearn_unsuprisk._training.rows import sample_rows
+from sklearn_unsuprisk._training.trainer import Trainer
+from sklearn_unsuprisk._validation import Rows, encode_labels
+from sklearn_unsuprisk.assess._drift import Difference, TwoSamples
+from sklearn_unsuprisk.assess._quantify import Quantified, quantify
+from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
+from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
+from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._space import RowSpace
+from sklearn_unsuprisk.classify._trees import tree_votes
+from sklearn_unsuprisk.classify._tuning import Tuning
+
+_MAX_ROWS = 20_000
+_N_FOLDS = 3
+# Drift beyond the shares counts if it is this certain, and no weaker than this AUROC.
+_LEVEL, _NOTICEABLE = 0.005, 0.53
+
+
+class Comparison:
+    """Samples both kinds of row, and runs the model on them."""
+
+    def __init__(
+        self, model: Any, X: Rows, y: Any, reference: Any, unlabeled_label: Any, random_state: Any
+    ) -> None:
+        (X,) = indexable(X)
+        if count_rows(X) < 2:
+            raise ValueError(f"X has {count_rows(X)} sample(s); at least 2 are needed.")
+        self.rng = rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        labels = {*labels_in(y, unlabeled_label, X), *read_reference(reference, None)[1]}
+        base = copy_trained(model, X, np.array(list(labels)))
+        X_old, old_codes = read_reference(reference, base.classes)
+        if len(np.unique(old_codes)) < 2:
+            raise ValueError("reference must hold rows of at least two classes.")
+        codes = encode_labels(y, unlabeled_label, count_rows(X), base.classes)[1]
+        rows = sample_rows(len(old_codes), _MAX_ROWS, rng)
+        self.X_old, self.old_codes = take_rows(X_old, rows), old_codes[rows]
+        counts = np.bincount(old_codes, minlength=len(base.classes))
+        self.old_shares = counts / counts.sum()
+        trainer = Trainer(torch.device("cpu"), rng)
+        self.tuning = Tuning(
+            base, X, codes, None, (self.X_old, self.old_codes), None, "hinge", _MAX_ROWS, trainer
+        )
+        self.model = self.tuning.seen.model
+        # The sample, then the other rows that were drawn.
+        self.logits = self.tuning.seen.logits
+        if len(self.tuning.others):
+            others = self.model.map_inputs(self.model.logits, take_rows(X, self.tuning.others))
+            self.logits = np.r_[self.logits, others]
+        # How many rows of X each stands for.
+        is_labeled = codes[self.tuning.rows] >= 0
+        drawn = np.bincount(is_labeled, minlength=2).clip(min=1)
+        self.worth = (np.bincount(codes >= 0, minlength=2) / drawn)[is_labeled.astype(int)]
+        self.fair = np.flatnonzero(rng.random(len(self.worth)) * self.worth.max() <= self.worth)
+        self._compare_columns()
+        self._score_afresh()
+
+    def _compare_columns(self) -> None:
+        """Encode the user's own columns or, if X is no table, what the model compares."""
+        tuning, seen = self.tuning, self.tuning.seen
+        new = take_rows(tuning.X, self.rng.permutation(tuning.rows[self.fair])[:SAMPLE_ROWS])
+        old = take_rows(self.X_old, slice(SAMPLE_ROWS))
+        try:
+            table = Table.fit(check_table(take_rows(tuning.X, np.sort(tuning.rows))))
+        except ValueError:
+            table = None
+        if table is None or (table.columns is None and len(table.row_shape) > 1):
+            self.names = None
+            table, cells = seen.space.table, [seen.cells(self.model.inputs(X)) for X in (old, new)]
+        else:
+            for column in table.columns or ():  # new rows are later, and that is no drift
+                is_only_time = column.kind == DATE and len(table.columns or ()) > 1
+                column.kind = IDENTIFIER if is_only_time else column.kind
+            self.names = [_name(table, column) for column in table.kept] or None
+            cells = [table.read(check_table(X)) for X in (old, new)]
+        self.space = RowSpace.fit(table, stack_rows(*cells), self.rng)
+        old_sample, new_sample = (self.space.sample(part, 0) for part in cells)
+        self.samples = TwoSamples(
+            old_sample.columns, new_sample.columns, old_sample.features, new_sample.features
+        )
+
+    def moved_columns(self) -> pd.Series:
+        """Return how far each of the user's columns has moved, the furthest first."""
+        if self.names is None or self.space.encoder is None:
+            return pd.Series(dtype=float, name="moved")
+        gaps = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
+        return pd.Series(gaps.to_numpy(), self.names, name="moved").sort_values(ascending=False)
+
+    def _score_afresh(self) -> None:
+        """Set `old_logits` and `new_logits` to those of models that never saw the old rows.
+
+        That is the model itself, unless it does as well on them as on rows it was trained on.
+        """
+        self.old_logits = self.model.map_inputs(self.model.logits, self.X_old)
+        self.new_logits, self.has_seen_reference = self.logits[self.fair], False
+        last, columns = last_step(self.tuning.base.model), self.samples.old
+        codes, own = self.old_codes[: len(columns)], self.old_logits[: len(columns)]
+        if (
+            self.tuning.base.layer is not None
+            or np.bincount(codes, minlength=own.shape[1]).min() < _N_FOLDS
+        ):
+            return
+        folds = assign_folds(duplicate_groups(columns), codes, _N_FOLDS)
+        tested = folds == 0
+        votes = tree_votes(
+            columns[~tested], codes[~tested], None, columns[tested], own.shape[1], 15, self.rng
+        )
+        if _brier(own, codes) > 0.7 * _brier(np.log(votes + 0.1), codes[tested]):
+            return
+        old = self.model.inputs(take_rows(self.X_old, slice(len(codes))))
+        new = self.model.inputs(take_rows(self.tuning.X, self.tuning.rows[self.fair]))
+        fresh, seen, new_logits = (
+            np.empty_like(own),
+            np.empty_like(own),
+            np.empty_like(self.new_logits),
+        )
+        for fold in range(_N_FOLDS):
+            fitted = np.flatnonzero(folds != fold)
+            with warnings.catch_warnings(action="ignore"):
+                copy = view(
+                    clone(last).fit(take_rows(old, fitted), last.classes_[codes[fitted]]), None
+                )
+            if len(copy.model.classes_) < own.shape[1]:
+                return
+            logits = copy.logits(old)
+            fresh[folds == fold], seen[fitted] = logits[folds == fold], logits[fitted]
+            new_logits[fold::_N_FOLDS] = copy.logits(new)[fold::_N_FOLDS]
+        own_error, seen_error, fresh_error = (_brier(part, codes) for part in (own, seen, fresh))
+        self.has_seen_reference = (
+            own_error < seen_error + (fresh_error - seen_error) / 4 < fresh_error
+        )
+        if self.has_seen_reference:
+            self.old_logits, self.old_codes, self.new_logits = fresh, codes, new_logits
+
+    @property
+    def accuracy_before(self) -> float:
+        """The accuracy on old rows that weren't trained on."""
+        return float(np.mean(self.old_logits.argmax(1) == self.old_codes))
+
+    @cached_property
+    def quantified(self) -> Quantified:
+        """The new shares, if nothing else has changed."""
+        old, new = (_readings(logits) for logits in (self.old_logits, self.new_logits))
+        return quantify(old, self.old_codes, new, self.rng)
+
+    @cached_property
+    def difference(self) -> Difference:
+        """How the new rows differ from the old."""
+        return self.samples.compare(self.rng)
+
+    @cached_property
+    def beyond_shares(self) -> Difference:
+        """How they differ from the old rows in the new shares."""
+        codes = self.old_codes[: len(self.samples.old)]
+        shares = np.r_[self.quantified.shares[None], self.quantified.draws]
+        return self.samples.compare(self.rng, shares[:, codes] / np.bincount(codes)[codes])
+
+    @property
+    def shares_explain(self) -> bool:
+        """Whether new class shares alone account for any change."""
+        return self.beyond_shares.p_value > _LEVEL or self.beyond_shares.auroc < _NOTICEABLE
+
+
+def _readings(logits: np.ndarray) -> np.ndarray:
+    """Return the logits beside squashed ones, so that calibration can bend as well as scale."""
+    return np.array([logits, softmax(logits)])
+
+
+def _brier(logits: np.ndarray, codes: np.ndarray) -> float:
+    return float(np.square(softmax(logits) - np.eye(logits.shape[1])[codes]).sum(1).mean())
+
+
+def _name(table: Table, column: Any) -> Any:
+    first, last = (table.name_of(column.sources[end]) for end in (0, -1))
+    return f"{first} to {last}" if column.kind == ONE_HOT else first

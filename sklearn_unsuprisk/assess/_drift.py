@@ -1,0 +1,85 @@
+"""Whether two samples differ, and in which columns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import norm, rankdata
+
+from sklearn_unsuprisk.classify._trees import tree_votes
+
+_N_COLUMNS = 30
+_N_TREES = 20
+
+
+class Difference(NamedTuple):
+    """How surely, and how well, held-out rows of two samples were told apart."""
+
+    p_value: float
+    auroc: float
+
+
+@dataclass
+class TwoSamples:
+    """The encoded columns of shuffled old and new rows, and their main components."""
+
+    old: np.ndarray
+    new: np.ndarray
+    old_components: np.ndarray
+    new_components: np.ndarray
+
+    def movements(self) -> np.ndarray:
+        """Return each column's largest gap between the two distribution functions."""
+        return _largest_gaps(self.old, self.new, np.ones(len(self.old)))
+
+    def compare(self, rng: np.random.Generator, weights: np.ndarray | None = None) -> Difference:
+        """Learn on each half of the rows to tell the samples apart, and test that on the other.
+
+        `weights` has a row of weights for the old rows, and then more that vary as they might.
+        """
+        weights = np.ones((1, len(self.old))) if weights is None else weights
+        if min(np.count_nonzero(weights[0]), len(self.new)) < 8:
+            return Difference(1.0, 0.5)
+        z_scores, aurocs = [], []
+        for fitted, tested in ((0, 1), (1, 0)):
+            old, new = self._scores(slice(fitted, None, 2), weights[0], rng)
+            z_score, auroc = _rank_test(old[tested::2], new[tested::2], weights[:, tested::2])
+            z_scores.append(z_score)
+            aurocs.append(auroc)
+        # The two tests depend on each other, so Bonferroni joins them.
+        return Difference(min(2 * float(norm.sf(max(z_scores))), 1.0), float(np.mean(aurocs)))
+
+    def _scores(
+        self, half: slice, weights: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # Many idle columns must not hide the few that moved.
+        gaps = _largest_gaps(self.old[half], self.new[half], weights[half])
+        chosen = np.argsort(-gaps)[:_N_COLUMNS]
+        old = np.c_[self.old[:, chosen], self.old_components[:, :10]]
+        new = np.c_[self.new[:, chosen], self.new_components[:, :10]]
+        sizes = [len(old[half]), len(new[half])]
+        balanced = np.r_[
+            weights[half] / (weights[half].sum() or 1), np.full(sizes[1], 1 / sizes[1])
+        ]
+        rows, is_new = np.r_[old[half], new[half]], np.repeat([0, 1], sizes)
+        leaf = int(np.sqrt(min(sizes)))
+        votes = tree_votes(rows, is_new, balanced, np.r_[old, new], 2, _N_TREES, rng, leaf, 0.5)
+        return votes[: len(old), 1], votes[len(old) :, 1]
+
+
+def _rank_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return by how many standard errors the new rows outrank the old, and their AUROC."""
+    ranks = rankdata(np.r_[old, new]) / (len(old) + len(new))
+    weights = weights / weights.sum(1, keepdims=True).clip(min=1e-300)
+    old_means = weights @ ranks[: len(old)]
+    lead = ranks[len(old) :].mean() - old_means[0]
+    variance = ranks.var() * (1 / len(new) + weights[0] @ weights[0]) + old_means.var()
+    return lead / np.sqrt(variance + 1e-12), 0.5 + lead
+
+
+def _largest_gaps(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    values = np.r_[old, new].T
+    steps = np.r_[weights / (weights.sum() or 1), np.full(len(new), -1 / len(new))]
+    order = values.argsort(axis=1)
+    rises = np.diff(np.take_along_axis(values, order, axis=1), axis=1) > 0
+    return np.abs(steps[order].cumsum(1)[:, :-1] * rises).max(1)

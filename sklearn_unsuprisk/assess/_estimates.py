@@ -1,0 +1,147 @@
+"""The shares and the accuracy now, by whichever evidence there is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import norm
+
+from sklearn_unsuprisk._validation import UNLABELED
+from sklearn_unsuprisk.assess._comparison import Comparison
+from sklearn_unsuprisk.assess._drift import TwoSamples
+from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._candidates import CANDIDATES
+from sklearn_unsuprisk.classify._pool import Pooled
+
+_Z = norm.ppf(0.975)
+# Under drift a range reaches this far, and further by this part of the predictions in doubt.
+REACH, REACH_PER_DOUBT = 0.1, 0.28
+
+
+@dataclass
+class Estimates:
+    """Rows of (estimate, low, high): the accuracy, then each class's share."""
+
+    values: np.ndarray
+    basis: str
+
+    def __post_init__(self) -> None:
+        estimate, low, high = self.values.T
+        self.values = np.c_[estimate, np.minimum(low, estimate), np.maximum(high, estimate)].clip(
+            0, 1
+        )
+
+
+def without_labels(comparison: Comparison) -> Estimates:
+    """Return narrow ranges if at most the shares have changed, and otherwise wide ones."""
+    return _from_reference(comparison) if comparison.shares_explain else _under_drift(comparison)
+
+
+def _from_reference(comparison: Comparison) -> Estimates:
+    """Each class keeps its recall, so the accuracy follows from the shares."""
+    found, codes, rng = comparison.quantified, comparison.old_codes, comparison.rng
+    counts = np.bincount(codes, minlength=len(found.shares))
+    right = np.bincount(codes, comparison.old_logits.argmax(1) == codes, len(counts))
+    # Half a row either way in all, and a new sample's own luck.
+    prior = 0.5 / len(counts)
+    recalls = rng.beta(right + prior, counts - right + prior, found.draws.shape)
+    accuracy = found.shares @ ((right + 1e-9) / (counts + 2e-9))
+    accuracies = np.sum(found.draws * recalls, axis=1) / found.draws.sum(1).clip(min=1e-9)
+    n_rows = int(comparison.worth.sum())
+    accuracies = rng.binomial(n_rows, accuracies.clip(0, 1)) / n_rows
+    low, high = np.quantile(np.c_[accuracies, found.draws], [0.025, 0.975], axis=0)
+    if comparison.has_seen_reference:  # its stand-ins had fewer rows to learn from
+        high[0] += (1 - high[0]) / 3
+    return Estimates(np.c_[np.r_[accuracy, found.shares], low, high], "reference")
+
+
+def _under_drift(comparison: Comparison) -> Estimates:
+    """The model is taken to be as good as before only where its adapted copies agree with it."""
+    old, apparent = comparison.old_shares, comparison.quantified.shares
+    # The more the rows have drifted, the less the model's view of the shares counts.
+    shares = old + np.clip(2 - 2 * comparison.beyond_shares.auroc, 0, 1) ** 2 * (apparent - old)
+    tuning = comparison.tuning
+    adapted = tuning.pool(CANDIDATES, shares, uses_labels=False).probabilities
+    doubt = np.mean(adapted.argmax(1) != tuning.seen.logits.argmax(1))
+    before = comparison.accuracy_before
+    accuracy = (1 - doubt) * before + doubt * (1 - before) / (len(shares) - 1)
+    estimates, reach = np.r_[accuracy, shares], REACH + REACH_PER_DOUBT * doubt
+    low, high = estimates - reach, estimates + reach
+    low[1:] = np.minimum(low[1:], (old + apparent) / 2)
+    high[1:] = np.maximum(high[1:], (old + apparent) / 2)
+    return Estimates(np.c_[estimates, low, high], "guess")
+
+
+def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
+    """Correct the tuned model's mean probabilities by its errors on held-out labels.
+
+    That is prediction-powered inference (Angelopoulos and others, 2023).
+    """
+    tuning, problem, scores = comparison.tuning, pooled.problem, pooled.scores
+    labeled, predicted = problem.labeled, tuning.seen.logits.argmax(1)
+
+    def figures(probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.c_[probabilities[np.arange(len(rows)), predicted[rows]], probabilities]
+
+    population = np.arange(tuning.n_population)
+    truth, believed = (
+        figures(problem.targets, labeled),
+        figures(pooled.probabilities[population], population),
+    )
+    if scores is not None and len(pooled.held_out) > 0.7 * len(labeled):
+        everywhere = figures(scores.population, population)
+        guessed = np.tile(scores.population.mean(0), (len(predicted), 1))
+        guessed[pooled.held_out] = scores.held_out
+    else:  # the model itself has seen none of the labels
+        guessed = softmax(tuning.seen.logits)
+        everywhere = figures(guessed[population], population)
+    guessed = figures(guessed[labeled], labeled)
+
+    spread, guessed_spread = truth - truth.mean(0), guessed - guessed.mean(0)
+    slope = ((spread * guessed_spread).sum(0) / (np.square(guessed_spread).sum(0) + 1e-9)).clip(
+        0, 1
+    )
+    corrected = truth.mean(0) + slope * (everywhere.mean(0) - guessed.mean(0))
+    # One more error than was seen, so that a clean sample isn't taken for certainty.
+    left = (np.square(spread - slope * guessed_spread).sum(0) + 1) / (np.square(spread).sum(0) + 1)
+    n_effective = 1 / (left / len(labeled) + (1 - left) / len(population))
+
+    if _look_random(comparison, pooled):
+        n_labeled = np.sum(tuning.codes != UNLABELED)
+        # The labeled rows of X need no estimate.
+        known = len(labeled) / len(tuning.codes) * (len(labeled) == n_labeled)
+        # The tuned model is steadier while labels are few, but only the correction is unbiased.
+        estimate = np.average([believed.mean(0), corrected], 0, [MIX, len(labeled)])
+        estimate[1:] = estimate[1:].clip(min=0) / estimate[1:].clip(min=0).sum()
+        values = np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]
+        return Estimates(known * truth.mean(0)[:, None] + (1 - known) * values, "random labels")
+    estimate, blind = believed.mean(0), without_labels(comparison).values
+    low, high = _wilson(estimate, min(len(labeled), 50) / 2).T
+    values = np.c_[estimate, np.minimum(low, blind[:, 1]), np.maximum(high, blind[:, 2])]
+    return Estimates(values, "picked labels")
+
+
+MIX = 150
+
+
+def _look_random(comparison: Comparison, pooled: Pooled) -> bool:
+    """Whether the labeled rows are like the others, in their classes and in their columns."""
+    sample, is_labeled = pooled.problem.sample, pooled.problem.codes != UNLABELED
+    if np.all(comparison.tuning.codes != UNLABELED):
+        return True
+    if pooled.scores is None or not pooled.scores.look_random:
+        return False
+    # Picking rows that the model is unsure of leaves the mean probabilities as they were.
+    logits = np.sort(comparison.tuning.seen.logits, axis=1)
+    sureness = logits[:, -1] - logits[:, -2]
+    parts = [
+        part[rows]
+        for part in (sample.columns, np.c_[sureness, sample.features])
+        for rows in (is_labeled, ~is_labeled)
+    ]
+    return TwoSamples(*parts).compare(comparison.rng).p_value > 0.01
+
+
+def _wilson(share: np.ndarray, n_rows: np.ndarray | float) -> np.ndarray:
+    center = share + _Z**2 / (2 * n_rows)
+    reach = _Z * np.sqrt(share * (1 - share) / n_rows + _Z**2 / (4 * n_rows**2))
+    return (np.array([center - reach, center + reach]) / (1 + _Z**2 / n_rows)).T

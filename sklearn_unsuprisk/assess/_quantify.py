@@ -1,0 +1,58 @@
+"""Class shares and accuracy, where nothing but the shares has changed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from sklearn_unsuprisk.classify._calibration import centred, softmax, spread_of, stack
+from sklearn_unsuprisk.classify._labels import shift_offsets
+
+N_DRAWS = 200
+MIX = 0.5
+
+
+@dataclass
+class Quantified:
+    """The likeliest shares, and others that are drawn as the evidence allows."""
+
+    shares: np.ndarray
+    draws: np.ndarray
+
+
+def quantify(
+    old: np.ndarray, codes: np.ndarray, new: np.ndarray, rng: np.random.Generator
+) -> Quantified:
+    """Estimate the new rows' shares, from sets of logits for them and for held-out old rows."""
+    n_classes = old.shape[2]
+    counts = np.bincount(codes, minlength=n_classes)
+    old_shares = (counts + 0.5) / np.sum(counts + 0.5)
+    units = np.array([spread_of(logits) for logits in old])[:, None, None]
+    old, new = (np.array([centred(logits) for logits in sets]) / units for sets in (old, new))
+    weights, offsets = stack(old, codes, np.full(len(old), 1 / len(old)), 0.05, 10.0)
+    old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
+    shift = shift_offsets(new, old_shares, old_shares, len(new), 1.0)
+    likeliest = old_shares * np.exp(shift)
+
+    # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.
+    shift = np.log(0.9 * np.exp(shift) + 0.1)
+    old, new = softmax(old + shift), softmax(new + shift)
+    members = np.eye(n_classes)[codes] / counts.clip(min=1)
+    means = members.T @ old + np.diag(counts == 0)
+    unmixed = _unmix(means, new.mean(0), likeliest)
+    shares = MIX * unmixed + (1 - MIX) * likeliest
+
+    # Bootstrap of both means, by Gaussian multipliers.
+    old_noise = rng.normal(size=(N_DRAWS, len(old))) * (members @ shares) @ (old - means[codes])
+    new_noise = rng.normal(size=(N_DRAWS, len(new))) @ (new - new.mean(0)) / len(new)
+    inverse = np.linalg.solve(means @ means.T + 1e-6 * np.eye(n_classes), means).T
+    draws = (shares + (old_noise + new_noise) @ inverse).clip(0, 1)
+    return Quantified(shares / shares.sum(), draws)
+
+
+def _unmix(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """Return the shares of the classes' means that give `mixed`; near `guess` if any would."""
+    n_classes = len(guess)
+    matrix = np.r_[means.T, 0.03 * np.eye(n_classes), np.ones((1, n_classes))]
+    shares = nnls(matrix, np.r_[mixed, 0.03 * guess, 1])[0]
+    return shares / shares.sum()

@@ -1,0 +1,109 @@
+"""Temperatures and offsets: from class shares, from the scores' shape, and from labels."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+# A class with a share of zero is this unlikely.
+_NEVER = 1e-9
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return probabilities; for few classes, several times faster than SciPy's."""
+    by_class = np.array(logits.T, order="C")
+    by_class -= by_class.max(0)
+    np.exp(by_class, out=by_class)
+    by_class /= by_class.sum(0)
+    return by_class.T
+
+
+def centred(logits: np.ndarray) -> np.ndarray:
+    """Return the same logits with a mean of zero in each row."""
+    return logits - logits.mean(1, keepdims=True)
+
+
+def tamed(logits: np.ndarray) -> np.ndarray:
+    """Clip the logits of wild rows, which would otherwise set the scale for all."""
+    logits = centred(logits)
+    sizes = np.abs(logits - np.median(logits, axis=0)).max(1, keepdims=True)
+    limit = 5 * np.quantile(sizes, 0.98) or np.inf
+    return logits * np.minimum(limit / np.maximum(sizes, 1e-300), 1)
+
+
+def spread_of(logits: np.ndarray) -> float:
+    """Return how much logits vary between rows; for two classes, the log odds' deviation."""
+    spread = float(np.sqrt(2 * tamed(logits).var(0).sum()))
+    return spread if spread > 1e-9 else 1.0
+
+
+def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the offsets that make the mean probabilities equal the shares (Sinkhorn).
+
+    They beat a split at the quantiles, because the best classifier predicts a rare class
+    less often than it occurs.
+    """
+    shares = np.maximum(shares, _NEVER)
+    offsets = np.zeros(len(shares))
+    if np.any(softmax(logits).mean(0) < 1e-3 * shares):  # far off, where the steps are short
+        offsets = -np.median(centred(logits), axis=0)
+    for _ in range(20):
+        kernel, factors = softmax(logits + offsets) + 1e-30, np.ones(len(shares))
+        for _ in range(25):
+            means = factors * (1 / (kernel @ factors) @ kernel) / len(kernel)
+            if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):
+                return offsets + np.log(factors)
+            factors *= shares / means
+        offsets += np.log(factors)
+    return offsets
+
+
+def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:
+    """Return the logits with the first rows' mean probabilities at the shares, if any."""
+    return logits if shares is None else logits + matching_offsets(logits[:n_population], shares)
+
+
+def mixture_slope(logits: np.ndarray, shares: np.ndarray, n_steps: int = 10) -> float:
+    """Return the factor that turns scores into logits, if each class's scores are Gaussian."""
+    scores = tamed(logits)
+    scores = scores - scores.mean(0)
+    if not scores.any():
+        return 1.0
+    slope = 10 / spread_of(scores)
+    for _ in range(n_steps):
+        members = softmax(matched(slope * scores, shares, len(scores)))
+        # Each class's lead over each other, across the variance along that lead.
+        means = members.T @ scores / (members.sum(0)[:, None] + 1e-9)
+        squares = np.sum(members * np.square(scores).sum(1, keepdims=True), axis=0)
+        within = (squares.sum() - members.sum(0) @ np.square(means).sum(1)) / len(scores)
+        lead = np.trace(means) / (len(shares) - 1)
+        slope = lead / (within / (len(shares) - 1) + 1e-3 * scores.var())
+    return float(np.clip(slope, 1e-6, 1e6))
+
+
+def stack(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    prior: np.ndarray,
+    firmness: float,
+    offset_spread: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights, and the offsets, under which several logits best predict labels.
+
+    `logits` has shape (n_sets, n, n_classes). A Gaussian prior holds the weights near
+    `prior`, with precision `firmness`, and the offsets within about `offset_spread`.
+    """
+    n_sets, n_rows, n_classes = logits.shape
+    flat, truth = logits.reshape(n_sets, -1), (np.arange(n_rows), labels)
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        moved, offsets = values[:n_sets] - prior, values[n_sets:]
+        errors = softmax((values[:n_sets] @ flat).reshape(n_rows, n_classes) + offsets)
+        loss = -np.log(errors[truth] + 1e-300).sum()
+        errors[truth] -= 1
+        pull = np.r_[firmness * moved, offsets / offset_spread**2]
+        gradient = np.r_[flat @ errors.ravel(), errors.sum(0)] + pull
+        return loss + pull @ np.r_[moved, offsets] / 2, gradient
+
+    bounds = [(0, None)] * n_sets + [(None, None)] * n_classes
+    start = np.r_[prior, np.zeros(n_classes)]
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
+    return best[:n_sets], best[n_sets:]

@@ -1,0 +1,30 @@
+"""The ways of classifying a sample that are weighed against each other. One file each."""
+
+from sklearn_unsuprisk.classify._candidates import (
+    aligned,
+    groups,
+    mixture,
+    model,
+    neighbors,
+    ranks,
+    residual,
+    risk,
+    spreading,
+    trees,
+)
+
+CANDIDATES = [
+    module.CANDIDATE
+    for module in (
+        model,
+        aligned,
+        trees,
+        groups,
+        risk,
+        residual,
+        ranks,
+        spreading,
+        neighbors,
+        mixture,
+    )
+]

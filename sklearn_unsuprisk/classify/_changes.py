@@ -1,0 +1,101 @@
+"""Turn what the pool believes into the smallest change of the model that does it justice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._validation import UNLABELED, Rows
+from sklearn_unsuprisk.classify import _heads
+from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._heads import Features, linear_head, regret, simplest_head
+from sklearn_unsuprisk.classify._pool import Pooled
+from sklearn_unsuprisk.classify._sampling import ModelSample
+from sklearn_unsuprisk.classify._space import LinearSpace
+from sklearn_unsuprisk.classify._tuned import Correction
+
+# A p0 this close to the model's own, in log odds, is more likely rough than new.
+_ROUGHNESS = 0.12
+
+
+@dataclass
+class Change:
+    """A new last layer, or else a correction to put behind the model."""
+
+    action: str
+    head: Head | None = None
+    correction: Correction | None = None
+
+    def logits(self, seen: ModelSample, inputs: Rows) -> np.ndarray:
+        """Return the changed model's logits for some inputs."""
+        if self.head is not None:
+            return self.head(seen.model.features(inputs))
+        logits = seen.model.logits(inputs)
+        return logits if self.correction is None else self.correction(logits, inputs)
+
+    def shift(self, offsets: np.ndarray) -> None:
+        """Add an offset to each class's logit."""
+        head = self.head if self.correction is None else self.correction.head
+        assert head is not None
+        head.bias = head.bias + offsets
+
+
+def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
+    """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
+    gaps = softmax(logits).mean(0) - shares
+    distance = np.sum(gaps**2 / shares.clip(min=1e-6))
+    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / (2 * len(logits)))
+
+
+def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
+    """Return the change of temperature and offsets alone."""
+    if seen.model.has_layer:
+        return Change("threshold", seen.model.head().adjusted(slope, offsets))
+    no_weights = np.empty((0, len(offsets)))
+    return Change("threshold", correction=Correction(slope, Head(no_weights, offsets)))
+
+
+def smallest_change(
+    seen: ModelSample, pooled: Pooled, stays_plain: bool, rng: np.random.Generator
+) -> Change:
+    """Return new offsets, a new last layer or a correction: the first that is good enough."""
+    targets, model = pooled.probabilities, seen.model
+    plain = linear_head(np.empty((len(targets), 0)), targets, seen.logits)
+    if plain.slope > 0 and regret(plain.logits, targets) <= _heads.NEGLIGIBLE:
+        return threshold_change(seen, plain.slope, plain.head.bias)
+    if model.has_layer:
+        features = model.features(seen.inputs)
+        space = LinearSpace.fit(features, rng)
+        linear = linear_head(space(features), targets, seen.logits)
+        weight, bias = space.on_columns(linear.head.weight)
+        head = model.head().adjusted(linear.slope, linear.head.bias + bias)
+        in_layer = Change("learn", Head(head.weight + weight, head.bias))
+        if stays_plain or regret(linear.logits, targets) <= _heads.NEGLIGIBLE:
+            return in_layer
+    labeled_first = np.argsort(pooled.problem.codes == UNLABELED, kind="stable")
+    fitted = simplest_head(seen.sample.features, targets, seen.logits, labeled_first)
+    if (
+        model.has_layer
+        and regret(linear.logits, targets) <= regret(fitted.logits, targets) + _heads.NEGLIGIBLE
+    ):
+        return in_layer
+    features = Features(seen.space, fitted.landmarks)
+    correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
+    return Change("learn", correction=correction)
+
+
+FLOOR, RESTORE = 0.1, 1.0
+
+
+def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return offsets that bring back each class that was predicted, is expected, and has gone.
+
+    Tied scores can leave a rare class likely nowhere, however well the model finds it.
+    """
+    n_classes, offsets = len(shares), np.zeros(len(shares))
+    old, new = (np.bincount(logits.argmax(1), minlength=n_classes) for logits in (before, after))
+    expected = np.minimum(old, shares * len(after)).astype(int)
+    for k in np.flatnonzero(new < FLOOR * expected):
+        behind = np.delete(after, k, axis=1).max(1) - after[:, k]
+        offsets[k] = np.sort(behind)[max(int(RESTORE * expected[k]) - 1, 0)] + 1e-3
+    return offsets

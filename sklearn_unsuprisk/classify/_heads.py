@@ -1,0 +1,129 @@
+"""Fit a head that gives, for any row, what the pool believes of the sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, solve_triangular
+from scipy.optimize import minimize
+
+from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.classify._calibration import centred, softmax, tamed
+from sklearn_unsuprisk.classify._graph import squared_distances
+from sklearn_unsuprisk.classify._space import RowSpace
+
+N_LANDMARKS = 300
+RIDGE = 0.02
+N_STEPS = 30
+# A simpler head is kept unless it gives up this much expected accuracy.
+NEGLIGIBLE = 0.001
+
+
+@dataclass
+class Landmarks(Part):
+    """Closeness to some rows, with which a head can draw any boundary."""
+
+    unit: float
+    points: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Return the features, followed by each row's closeness to each landmark."""
+        distances = squared_distances(features / self.unit, self.points)
+        # The floor hides rounding noise at a landmark itself.
+        distances = np.sqrt(np.add(distances, 1e-4, out=distances), out=distances)
+        return np.hstack([features, np.exp(np.negative(distances, out=distances), out=distances)])
+
+
+@dataclass
+class Features(Part):
+    """What a head gets for the rows that a `RowSpace` reads."""
+
+    space: RowSpace
+    landmarks: Landmarks | None = None
+
+    def coordinates(self, cells: Rows) -> np.ndarray:
+        """Return where some cells lie in the space."""
+        return self.space.components(self.space.encode(cells))
+
+    def of_cells(self, cells: Rows) -> np.ndarray:
+        """Return the features of a batch of cells."""
+        coordinates = self.coordinates(cells)
+        return coordinates if self.landmarks is None else self.landmarks(coordinates)
+
+
+@dataclass
+class Fitted:
+    """A head on top of the base's logits times `slope`, and what it gives for the sample."""
+
+    slope: float
+    head: Head
+    logits: np.ndarray
+    landmarks: Landmarks | None = None
+
+
+def regret(logits: np.ndarray, targets: np.ndarray) -> float:
+    """Return the accuracy that `logits` give up, if `targets` are the true probabilities."""
+    return float(np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)]))
+
+
+def simplest_head(
+    features: np.ndarray, targets: np.ndarray, base: np.ndarray, landmark_rows: np.ndarray
+) -> Fitted:
+    """Return a linear head or, where that loses accuracy, one on landmarks as well."""
+    linear = linear_head(features, targets, base)
+    if regret(linear.logits, targets) <= NEGLIGIBLE:
+        return linear
+    unit = float(np.sqrt(2 * features.var(0).sum())) or 1.0
+    landmarks = Landmarks(unit, features[landmark_rows[:N_LANDMARKS]] / unit)
+    extended = landmarks(features)
+    among_landmarks = extended[landmark_rows[:N_LANDMARKS], features.shape[1] :]
+    among_landmarks = among_landmarks + 1e-3 * np.eye(len(among_landmarks))
+    curved = _imitate(extended, targets, base, block_diag(_ridge(features), among_landmarks))
+    curved.landmarks = landmarks
+    gain = regret(linear.logits, targets) - regret(curved.logits, targets)
+    return curved if gain > NEGLIGIBLE else linear
+
+
+def linear_head(features: np.ndarray, targets: np.ndarray, base: np.ndarray) -> Fitted:
+    """Return the linear head, on top of the `base` logits, that is closest to the targets."""
+    return _imitate(features, targets, base, _ridge(features))
+
+
+def _ridge(features: np.ndarray) -> np.ndarray:
+    return (features.var(0).sum() / 10 + 1e-12) * np.eye(features.shape[1])
+
+
+def _imitate(
+    features: np.ndarray, targets: np.ndarray, base: np.ndarray, penalty: np.ndarray
+) -> Fitted:
+    """Minimise the cross-entropy, in coordinates where a few dozen steps are enough."""
+    center, n_classes = features.mean(0), targets.shape[1]
+    rows = np.c_[features - center, np.ones(len(features))]
+    penalty = block_diag(RIDGE * penalty, 0)
+    root = np.linalg.cholesky(rows.T @ rows / (4 * n_classes) + penalty)
+    basis = solve_triangular(root, np.eye(len(root)), lower=True).T
+    rows, penalty = (rows @ basis).astype(np.float32), basis.T @ penalty @ basis
+    # The base enters by what the features can't express, so that its slope is independent.
+    known = tamed(base)
+    explained = rows.T @ known / (4 * n_classes)
+    rest = known - rows @ explained
+    unit = np.sqrt(np.sum(rest**2) / (4 * n_classes)) + 1.0
+    rest, explained = (rest / unit).astype(np.float32), explained / unit
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weight = values[1:].reshape(-1, n_classes)
+        found = softmax(rows @ weight.astype(np.float32) + np.float32(values[0]) * rest)
+        errors, own = found - soft, weight - values[0] * explained
+        pull = penalty @ own
+        loss = np.sum(own * pull) / 2 - np.sum(soft * np.log(found + 1e-30), dtype=float)
+        return loss, np.r_[
+            np.sum(errors * rest) - np.sum(pull * explained), (rows.T @ errors + pull).ravel()
+        ]
+
+    soft = targets.astype(np.float32)
+    start = np.r_[0.0, (rows.T @ centred(np.log(targets + 1e-3)) / (4 * n_classes)).ravel()]
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": N_STEPS}).x
+    weight = basis @ (best[1:].reshape(-1, n_classes) - best[0] * explained)
+    slope, head = float(best[0] / unit), Head(weight[:-1], weight[-1] - center @ weight[:-1])
+    return Fitted(slope, head, slope * base + head(features))

@@ -1,0 +1,50 @@
+"""Whether scores fall into one hump for each class."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
+from sklearn_unsuprisk.classify._gaussians import class_moments, ridged
+
+
+class Humps(NamedTuple):
+    """Each row's membership of each hump, and its log-likelihood above that under one hump."""
+
+    members: np.ndarray
+    gains: np.ndarray
+
+
+def fit_humps(logits: np.ndarray, shares: np.ndarray | None) -> Humps:
+    """Fit Gaussians with a shared covariance, and with these shares if there are any."""
+    n_rows, n_classes = logits.shape
+    scores = tamed(logits) / spread_of(logits)
+    start = np.full(n_classes, 1 / n_classes) if shares is None else shares
+    members = softmax(matched(10 * scores, start, n_rows))
+    scores = scores[:, 1:] - scores[:, 1:].mean(0)
+    for _ in range(20):
+        weights = members.mean(0) if shares is None else shares
+        densities = _log_densities(scores, members) + np.log(weights + 1e-12)
+        members = softmax(densities)
+    single = _log_densities(scores, np.ones((n_rows, 1)))[:, 0]
+    return Humps(members, logsumexp(densities, axis=1) - single)
+
+
+def evident_shares(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the humps' shares where they stand clearly apart, or else the model's own."""
+    members = fit_humps(logits, None).members
+    # A few wild scores stand apart too, so each hump must hold a fair part of the rows.
+    is_clear = members.max(1).mean() > CLEAR and members.mean(0).min() > 0.2 / logits.shape[1]
+    return np.average(members if is_clear else softmax(logits), axis=0, weights=weights)
+
+
+CLEAR = 0.985
+
+
+def _log_densities(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
+    means, within = class_moments(scores, members)
+    values, axes = np.linalg.eigh(ridged(within, 0) + 1e-3 * scores.var() * np.eye(len(within)))
+    rows, means = (part @ (axes / np.sqrt(values)) for part in (scores, means))
+    squares = np.square(rows).sum(1, keepdims=True) - 2 * rows @ means.T + np.square(means).sum(1)
+    return -(squares + np.log(values).sum()) / 2

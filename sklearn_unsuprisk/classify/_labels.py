@@ -1,0 +1,94 @@
+"""What labels say about the class shares, however their rows were picked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+from scipy.stats import chi2
+
+from sklearn_unsuprisk.classify._calibration import softmax
+
+LEVEL = 0.01
+ALPHA = 2.0
+
+
+@dataclass
+class LabeledScores:
+    """Probabilities for labeled rows whose labels were hidden, and for the population."""
+
+    labels: np.ndarray
+    held_out: np.ndarray
+    population: np.ndarray
+    # Of all labels, held out or not.
+    counts: np.ndarray
+
+    def misfit(self, shares: np.ndarray, is_drawn: bool = False) -> float:
+        """Return chi-squared for the population being these shares of the labeled classes.
+
+        If the shares are those of a sample that `is_drawn` at random, they vary too.
+        """
+        counts = np.bincount(self.labels, minlength=len(shares))
+        weights = (shares / counts.clip(min=1))[self.labels]
+        weights /= weights.sum() or 1.0
+        means = np.zeros((len(shares), len(shares)))
+        np.add.at(means, self.labels, self.held_out / counts[self.labels, None])
+        within = np.square(self.held_out - means[self.labels]).sum(0) + 2 * self.population.var(0)
+        within /= len(self.labels) - np.count_nonzero(counts) + 2
+        within = self.population.var(0) if is_drawn else within
+        variance = within * (weights @ weights) + self.population.var(0) / len(self.population)
+        gaps = np.square(weights @ self.held_out - self.population.mean(0)) / (variance + 1e-9)
+        return float(gaps.mean() * (len(shares) - 1))
+
+    @property
+    def matches_population(self) -> bool:
+        """Whether the labeled rows score as the other rows do, as a random sample would."""
+        misfit = self.misfit(self.counts / self.counts.sum(), is_drawn=True)
+        return bool(chi2.sf(misfit, len(self.counts) - 1) > LEVEL)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the classes have equally many labels, which seldom happens by chance."""
+        return bool(np.ptp(self.counts) <= 1)
+
+    @property
+    def look_random(self) -> bool:
+        """Whether nothing suggests that the labeled rows were picked."""
+        return self.matches_population and not self.is_even
+
+    def shrunk(self, shares: np.ndarray) -> np.ndarray:
+        """Even out predicted shares, as far as their differences could be the learners' noise.
+
+        A class whose few labels lie well takes rows from the others. The estimate is James
+        and Stein's, so it leaves a clear imbalance as it is.
+        """
+        error = (np.sum(self.held_out.argmax(1) != self.labels) + 1) / len(self.labels)
+        noise, logs = error / (self.counts + 1), np.log(shares + 1e-9)
+        signal = max(np.var(logs, ddof=1) - noise.mean(), 0)
+        return softmax((logs - logs.mean())[None] * signal / (signal + noise))[0]
+
+    def overrule(self, shares: np.ndarray) -> bool:
+        """Whether they look like a random sample, and these shares can't have given it."""
+        own = self.counts / self.counts.sum()
+        surprise = 2 * xlogy(self.counts, own / shares.clip(min=1e-9)).sum()
+        if chi2.sf(surprise, len(shares) - 1) > LEVEL / 10 or not self.matches_population:
+            return False
+        # Scores that can't tell the two apart leave it to whether the counts look chosen.
+        return self.misfit(shares) - self.misfit(own) > (6 if self.is_even else -1)
+
+
+def shift_offsets(
+    logits: np.ndarray, old: np.ndarray, guess: np.ndarray, n_rows: float, n_guessed: float
+) -> np.ndarray:
+    """Return the offsets that take logits from the `old` shares to the likeliest new ones.
+
+    It is expectation-maximisation (Saerens and others, 2002), in which the rows count as
+    `n_rows`, beside `n_guessed` rows of the shares in `guess`.
+    """
+    probabilities, shares = softmax(logits) + 1e-30, old
+    for _ in range(1000):
+        factors = shares / old
+        found = factors * (1 / (probabilities @ factors) @ probabilities) / len(logits)
+        before, shares = shares, (n_rows * found + n_guessed * guess) / (n_rows + n_guessed)
+        if np.abs(shares - before).max() < 1e-6:
+            break
+    return np.log(shares / old + 1e-300)

@@ -1,0 +1,137 @@
+"""Run the candidates with and without each fold of the labels, and weigh them by the result."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
+from sklearn_unsuprisk._shares import as_p0
+from sklearn_unsuprisk._validation import UNLABELED
+from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, softmax, stack
+from sklearn_unsuprisk.classify._candidates.base import AGAIN, FIRST, LAST, Candidate
+from sklearn_unsuprisk.classify._labels import LabeledScores, shift_offsets
+from sklearn_unsuprisk.classify._problem import Problem
+
+_N_FOLDS = 5
+_ENOUGH_HELD_OUT = 300
+# No candidate may rule a class out.
+DOUBT = 0.02
+FIRMNESS = 15.0
+SCALE = 1.0
+OFFSET_SPREAD = 0.5
+N_ROUNDS = 2
+
+
+ALPHA = 2.0
+SHARP = 1.5
+Pose = Callable[[np.ndarray, np.ndarray | None], Problem]
+
+
+@dataclass
+class Pooled:
+    """The pool's probabilities for the sample, and for `held_out` rows without their labels."""
+
+    problem: Problem
+    probabilities: np.ndarray
+    evidence: Evidence
+    held_out: np.ndarray
+    scores: LabeledScores | None
+
+
+def pool(
+    pose: Pose, codes: np.ndarray, shares: np.ndarray | None, candidates: Sequence[Candidate]
+) -> Pooled:
+    """Combine the candidates. `pose` sets the problem up from the labels that may be seen."""
+    problem = pose(codes, shares)
+    candidates = [c for c in candidates if c.prior(problem) > 0]
+    prior = np.array([c.prior(problem) for c in candidates])
+    prior /= prior.sum()
+    proposals = _propose(problem, candidates, prior)
+    rows, tried = _cross_fit(pose, problem, candidates, prior)
+    names, n_population = [c.name for c in candidates], problem.sample.n_population
+    if not len(rows):
+        evidence = Evidence(names, np.full(len(prior), np.nan), prior)
+        probabilities = problem.probabilities(np.tensordot(prior, proposals, 1))
+        return Pooled(problem, probabilities, evidence, rows, None)
+
+    weights, offsets = stack(tried, codes[rows], SCALE * prior, FIRMNESS, OFFSET_SPREAD)
+    logits, held_out = (np.tensordot(weights, part, 1) + offsets for part in (proposals, tried))
+    counts = problem.targets.sum(0)
+    scores = LabeledScores(codes[rows], softmax(held_out), softmax(logits[:n_population]), counts)
+    if shares is not None and scores.overrule(shares):
+        warnings.warn(
+            f"p0={np.round(as_p0(shares), 2)}, but the labels look like a random sample and give "
+            f"{np.round(as_p0(counts / counts.sum()), 2)}, so p0 is ignored. It follows the "
+            "order of classes_.",
+            stacklevel=5,
+        )
+        return pool(pose, codes, None, candidates)
+    if shares is None:
+        population = logits[:n_population]
+        if not scores.look_random:
+            old, guess = (counts + 0.5) / np.sum(counts + 0.5), softmax(problem.base).mean(0)
+            population = population + shift_offsets(
+                population, old, guess, len(rows), ALPHA * len(old)
+            )
+        shares = scores.shrunk(softmax(population).mean(0))
+    logits += matching_offsets(logits[:n_population], shares)
+    accuracy = np.mean(tried.argmax(2) == codes[rows], axis=1)
+    evidence = Evidence(names, accuracy, weights / weights.sum() if weights.any() else prior)
+    return Pooled(problem, softmax(logits), evidence, rows, scores)
+
+
+def _propose(problem: Problem, candidates: Sequence[Candidate], prior: np.ndarray) -> np.ndarray:
+    """Return each candidate's logits. Those of a stage build on the earlier stages' belief."""
+    logits = np.zeros((len(candidates), *problem.start.shape))
+    is_in = np.zeros(len(candidates), dtype=bool)
+    for stage in STAGES:
+        due = [position for position, c in enumerate(candidates) if stage in c.stages]
+        if due and is_in.any():
+            weights = prior * is_in / (prior @ is_in)
+            problem.believe(problem.probabilities(SHARP * np.tensordot(weights, logits, 1)))
+            if stage == AGAIN:
+                problem.learn_metric()
+        for position in due:
+            probabilities = candidates[position].propose(problem)
+            logits[position] = centred(np.log(probabilities + DOUBT / logits.shape[2]))
+            is_in[position] = True
+    return logits
+
+
+STAGES = (FIRST, AGAIN, LAST)
+
+
+def _cross_fit(
+    pose: Pose, problem: Problem, candidates: Sequence[Candidate], prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return some labeled rows, and each candidate's logits for them with their labels hidden."""
+    held_out = [np.empty(0, dtype=int)]
+    tried = [np.empty((len(candidates), 0, problem.start.shape[1]))]
+    for rows in _label_folds(problem):
+        hidden = problem.codes.copy()
+        hidden[rows] = UNLABELED
+        try:
+            trial = pose(hidden, problem.shares)
+        except ValueError:  # such as a base that has to have seen every category
+            continue
+        trial.trainer = trial.trainer.unobserved()
+        tried.append(_propose(trial, candidates, prior)[:, rows])
+        held_out.append(rows)
+        if sum(map(len, held_out)) >= _ENOUGH_HELD_OUT:
+            break
+    return np.concatenate(held_out), np.concatenate(tried, axis=1)
+
+
+def _label_folds(problem: Problem) -> list[np.ndarray]:
+    """Return folds of the labeled rows. A class's only label is never held out."""
+    labeled, codes = problem.labeled, problem.codes[problem.labeled]
+    if not len(labeled):
+        return []
+    groups = duplicate_groups(problem.sample.features[labeled])
+    folds = assign_folds(groups, codes, _N_FOLDS)
+    n_folds_of_class = np.bincount(np.unique(np.c_[codes, folds], axis=0)[:, 0])
+    can_leave = n_folds_of_class[codes] > 1
+    return [labeled[can_leave & (folds == fold)] for fold in np.unique(folds[can_leave])]

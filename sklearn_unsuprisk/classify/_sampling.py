@@ -1,0 +1,130 @@
+"""Set the rows that a model gets beside each other, and beside its reference rows."""
+
+from dataclasses import dataclass
+
+import joblib
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._sklearn import take_rows
+from sklearn_unsuprisk._table.columns import NUMBER
+from sklearn_unsuprisk._table.reading import Table, check_table
+from sklearn_unsuprisk._training.rows import sample_rows
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
+from sklearn_unsuprisk.classify._problem import Reference, Sample
+from sklearn_unsuprisk.classify._space import RowSpace
+
+EVENNESS = 0.8
+# Whole numbers with fewer values may be codes, which a model can't take moved.
+_MIN_VALUES = 20
+
+
+@dataclass
+class ModelSample:
+    """A sample as a model sees it: its `inputs`, their logits, and the space that holds them."""
+
+    model: Tunable
+    inputs: Rows
+    logits: np.ndarray
+    space: RowSpace
+    sample: Sample
+    reads_logits: bool
+
+    @classmethod
+    def of(
+        cls, model: Tunable, inputs: Rows, n_population: int, rng: np.random.Generator
+    ) -> "ModelSample":
+        """Compare the rows by what the model gets or, if that is no table, by what it gives."""
+        logits = model.logits(inputs)
+        try:
+            rows = check_table(inputs)
+            table, reads_logits = Table.fit(rows), False
+        except ValueError:
+            rows, table, reads_logits = logits, Table.fit(logits), True
+        cells = table.read(rows)
+        space = RowSpace.fit(table, cells, rng, EVENNESS)
+        return cls(model, inputs, logits, space, space.sample(cells, n_population), reads_logits)
+
+    def has_inputs(self, inputs: Rows) -> bool:
+        """Whether these are the same inputs, as they are for a base with no fitted steps."""
+        is_reusable = not self.reads_logits and self.sample.reference is None
+        return is_reusable and joblib.hash(inputs) == joblib.hash(self.inputs)
+
+    def cells(self, inputs: Rows) -> Rows:
+        """Return the cells of other inputs."""
+        rows = self.model.logits(inputs) if self.reads_logits else check_table(inputs)
+        return self.space.table.read(rows)
+
+    def refer_to(self, X: Rows, codes: np.ndarray, rng: np.random.Generator) -> None:
+        """Add labeled rows of the kind that the model was built for."""
+        rows = sample_rows(len(codes), SAMPLE_ROWS, rng)
+        cells = self.cells(self.model.inputs(take_rows(X, rows)))
+        aligner = Aligner(self, cells, codes[rows])
+        self.sample.reference = Reference(self.space.columns(cells), codes[rows], aligner)
+
+
+class Aligner:
+    """Gives each measurement the mean and deviation that it has in the reference rows."""
+
+    def __init__(self, new: ModelSample, old_cells: Rows, old_codes: np.ndarray) -> None:
+        self.new, self.old_codes = new, old_codes
+        table = new.space.table
+        kept = [] if new.reads_logits else table.kept
+        self.cells = new.cells(new.inputs)
+        self.moved = [
+            position
+            for position, column in enumerate(kept)
+            if column.kind == NUMBER and _is_measurement(self.cells[:, position])
+        ]
+        self.sources = [kept[position].sources[0] for position in self.moved]
+        self.old = np.ma.masked_invalid(old_cells[:, self.moved]) if self.moved else None
+
+    def __call__(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the aligned rows' logits and columns, if the classes now have these shares."""
+        if self.old is None:
+            return self.new.logits, self.new.sample.columns
+        weights = (
+            (shares + 1e-9) / np.bincount(self.old_codes, minlength=len(shares)).clip(min=1)
+        )[self.old_codes]
+        values = self.cells[:, self.moved]
+        old_mean, old_deviation = _moments(self.old, weights)
+        mean, deviation = _moments(np.ma.masked_invalid(values), None)
+        is_comparable = (old_deviation > 0) & (deviation > 0)
+        stretch = old_deviation / np.where(is_comparable, deviation, 1)
+        values = np.where(is_comparable, (values - mean) * stretch + old_mean, values)
+        cells = self.cells.copy()
+        cells[:, self.moved] = values
+        inputs = _with_columns(self.new.inputs, self.sources, values)
+        return self.new.model.logits(inputs), self.new.space.columns(cells)
+
+
+def _is_measurement(values: np.ndarray) -> bool:
+    distinct = pd.unique(values[~np.isnan(values)])
+    return len(distinct) >= _MIN_VALUES or (len(distinct) > 2 and bool(np.any(distinct % 1)))
+
+
+def _moments(
+    values: np.ma.MaskedArray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.ma.average(values, axis=0, weights=weights)
+    variance = np.ma.average((values - mean) ** 2, axis=0, weights=weights)
+    return mean.filled(0), np.sqrt(variance.filled(0))
+
+
+def _with_columns(inputs: Rows, positions: list[int], values: np.ndarray) -> Rows:
+    """Return a copy of the inputs, in their own container, with other values in some columns."""
+    if isinstance(inputs, pd.DataFrame):
+        changed = inputs.copy()
+        changed.isetitem(positions, values)
+        return changed
+    if hasattr(inputs, "with_columns"):
+        return inputs.with_columns(
+            **dict(zip(np.array(inputs.columns)[positions], values.T, strict=True))
+        )
+    dense = inputs.toarray() if sparse.issparse(inputs) else np.asarray(inputs)
+    changed = dense.astype(dense.dtype if dense.dtype.kind in "fOU" else float)
+    changed[:, positions] = values
+    return sparse.csr_matrix(changed) if sparse.issparse(inputs) else changed

@@ -1,0 +1,152 @@
+"""Coordinates in which the rows of any table can be compared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.components import Components
+from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
+from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.classify._problem import Sample
+
+N_COMPONENTS = 100
+# Clipping scaled cells here stops a few wild rows from passing for a class.
+WILD_LIMIT = 10.0
+_N_KNOTS = 17
+
+
+@dataclass
+class RowSpace(Part):
+    """Reads and encodes rows, evens out skewed columns, and keeps the main components.
+
+    Wide sparse rows have no `encoder`: they stay sparse, and are only weighted.
+    """
+
+    table: Table
+    encoder: Encoder | None
+    # Each number's value at some quantiles, and what those are mapped to.
+    knots: np.ndarray | None
+    heights: np.ndarray | None
+    weights: np.ndarray
+    components: Components
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        cells: Rows,
+        rng: np.random.Generator,
+        evenness: float = 0.0,
+        doubts_categories: bool = False,
+    ) -> "RowSpace":
+        """Fit to some cells. `evenness` moves each number that far towards its rank."""
+        self = cls(table, None, None, None, np.ones(1), Components(np.empty(0), np.empty(0)))
+        if sparse.issparse(cells):
+            self.weights = sparse_weights(cells)
+        else:
+            cells = cells.reshape(len(cells), -1)
+            is_category = table.is_category if table.columns else np.zeros(cells.shape[1], bool)
+            self.encoder = Encoder.fit(cells, is_category)
+            encoded = self.encoder(cells, WILD_LIMIT)
+            if evenness:
+                self.knots, self.heights = _evened(
+                    encoded[:, : len(self.encoder.numbers)], evenness
+                )
+            if doubts_categories:
+                self.weights = _shared_with_others(encoded, self.encoder.sources)
+        self.components = Components.fit(self.encode(cells), N_COMPONENTS, rng)
+        return self
+
+    def encode(self, cells: Rows) -> Rows:
+        """Return the encoded columns, before they are rotated."""
+        if self.encoder is None:
+            return sparse.csr_array(cells) @ sparse.diags_array(self.weights)
+        cells = cells.toarray() if sparse.issparse(cells) else cells
+        encoded = self.encoder(cells.reshape(len(cells), -1).astype(float, copy=False), WILD_LIMIT)
+        if self.knots is not None and self.heights is not None:
+            for column, knots, heights in zip(encoded.T, self.knots, self.heights, strict=False):
+                column[:] = np.interp(column, knots, heights)
+        return encoded * self.weights if len(self.weights) > 1 else encoded
+
+    def columns(self, cells: Rows) -> np.ndarray:
+        """Return the encoded columns or, where those stay sparse, their components."""
+        encoded = self.encode(cells)
+        return self.components(encoded) if self.encoder is None else encoded
+
+    def sample(self, cells: Rows, n_population: int) -> Sample:
+        """Return these rows as the candidates take them."""
+        columns = self.columns(cells)
+        features = columns if self.encoder is None else self.components(columns)
+        return Sample(n_population, columns, features)
+
+
+def sparse_weights(rows: Rows) -> np.ndarray:
+    """Sparse columns share a unit, like TF-IDF weights; only those that dwarf it shrink."""
+    rows = sparse.csr_array(rows, dtype=float)
+    deviations = np.sqrt((rows.power(2).mean(0) - rows.mean(0) ** 2).clip(min=0))
+    sizes = np.abs(rows.data[rows.data != 0])
+    return 1 / deviations.clip(min=np.median(sizes) if len(sizes) else 1.0)
+
+
+def _evened(numbers: np.ndarray, evenness: float) -> tuple[np.ndarray, np.ndarray]:
+    quantiles = np.linspace(0, len(numbers) - 1, _N_KNOTS).astype(int)
+    knots = np.sort(numbers, axis=0)[quantiles].T
+    ranks = np.sign(knots[:, :, None] - knots[:, None]).mean(2) * np.sqrt(3)
+    return knots, evenness * ranks + (1 - evenness) * knots
+
+
+def _shared_with_others(encoded: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """Weigh each two-valued column by how well the other typed columns predict it.
+
+    Any category splits the rows perfectly, so alone it is no sign of classes.
+    """
+    is_flag = np.all((encoded == encoded.min(0)) | (encoded == encoded.max(0)), axis=0)
+    weights = np.ones(encoded.shape[1])
+    if not is_flag.any() or np.ptp(sources) == 0 or encoded.shape[1] > 2000:
+        return weights
+    centred = encoded - encoded.mean(0)
+    inverse = np.linalg.inv(centred.T @ centred + 0.01 * len(centred) * np.eye(len(weights)))
+    products = centred @ inverse
+    kept = 1 - np.sum(products * centred, axis=1, keepdims=True).clip(max=0.9)
+    for source in np.unique(sources[is_flag]):
+        own = np.flatnonzero(sources == source)
+        # A block of the inverse gives the regression of these columns on all others.
+        errors = np.linalg.solve(inverse[np.ix_(own, own)], products[:, own].T).T / kept
+        explained = 1 - np.sum(errors**2) / (np.sum(centred[:, own] ** 2) + 1e-12)
+        weights[own[is_flag[own]]] = np.sqrt(np.clip(explained, 0.01, 1))
+    return weights
+
+
+@dataclass
+class LinearSpace:
+    """The main components of scaled columns: a map that folds into a linear layer."""
+
+    weights: np.ndarray
+    components: Components
+
+    @classmethod
+    def fit(cls, rows: Rows, rng: np.random.Generator) -> "LinearSpace":
+        """Fit to finite numbers."""
+        if sparse.issparse(rows):
+            weights = sparse_weights(rows)
+            scaled = sparse.csr_array(rows) @ sparse.diags_array(weights)
+        else:
+            rows = rows.reshape(len(rows), -1).astype(float)
+            center, scale = robust_scale(rows)
+            weights, middle = 1 / scale, center / scale
+            scaled = (rows * weights).clip(middle - WILD_LIMIT, middle + WILD_LIMIT)
+        return cls(weights, Components.fit(scaled, N_COMPONENTS, rng))
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        """Return the rows' coordinates, with wild ones drawn in."""
+        scaled = rows.reshape(rows.shape[0], -1) @ sparse.diags_array(self.weights)
+        limit = WILD_LIMIT * np.sqrt(len(self.weights))
+        return self.components(scaled).clip(-limit, limit)
+
+    def on_columns(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rewrite weights on the coordinates as weights, and a bias, on the rows."""
+        on_scaled = self.components.axes @ weight
+        return self.weights[:, None] * on_scaled, -self.components.center @ on_scaled

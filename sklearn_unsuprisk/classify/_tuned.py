@@ -1,0 +1,119 @@
+"""A model together with whatever tuning didn't fit into it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.built_in import BuiltInModel, Reader
+from sklearn_unsuprisk._models.dispatch import view
+from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._models.torch_module import LastLayer
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._saved.state import from_plain, to_plain
+from sklearn_unsuprisk._table.reading import check_table
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.classify._base import as_decision
+from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._heads import Features
+
+
+@dataclass
+class Correction(Part):
+    """New logits: the model's times `slope`, plus a head on `features`, or only its bias."""
+
+    slope: float
+    head: Head
+    features: Features | None = None
+    # For a model that reads something other than a table, such as raw text.
+    reads_logits: bool = False
+
+    def __call__(self, logits: np.ndarray, inputs: Rows) -> np.ndarray:
+        """Return the corrected logits of a batch."""
+        if self.features is None:
+            return self.slope * logits + self.head.bias
+        rows = logits if self.reads_logits else check_table(inputs)
+        return self.slope * logits + self.head(
+            self.features.of_cells(self.features.space.table.read(rows))
+        )
+
+
+@dataclass
+class TunedModel(Part):
+    """A private copy of a model, and how to get the logits of `classes` from it."""
+
+    model: Any
+    classes: np.ndarray
+    layer: LastLayer | None = None
+    tokenizer: Any = None
+    # Only the default base has one.
+    reader: Reader | None = None
+    correction: Correction | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model alone gives these logits."""
+        return self.correction is None and (self.reader is None or self.reader.changes_nothing)
+
+    def view(self, mixed_precision: bool = False) -> Tunable:
+        """Return the model behind the common interface."""
+        if self.reader is not None:
+            return BuiltInModel(self.model, self.reader, mixed_precision)
+        tunable = view(self.model, self.layer, self.tokenizer, mixed_precision)
+        tunable.name_classes(self.classes)
+        return tunable
+
+    def logits(self, X: Rows, mixed_precision: bool = False) -> np.ndarray:
+        """Return logits of shape (n, n_classes)."""
+        model = self.view(mixed_precision)
+
+        def of_batch(inputs: Rows) -> np.ndarray:
+            logits = model.logits(inputs)
+            return logits if self.correction is None else self.correction(logits, inputs)
+
+        return model.map_inputs(of_batch, X)
+
+
+class CorrectedClassifier(ClassifierMixin, BaseEstimator):
+    """A trained model with the correction that `PostTunedClassifier` found for it."""
+
+    def __init__(self, tuned: TunedModel) -> None:
+        self.tuned = tuned
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The model's labels."""
+        return self.tuned.classes
+
+    def fit(self, X: Rows, y: Any = None) -> Self:
+        """Do nothing: it is trained."""
+        return self
+
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Return the logits or, for two classes, the log odds of the second."""
+        return as_decision(self.tuned.logits(X))
+
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Return the probability of each class."""
+        return softmax(self.tuned.logits(X))
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Return the class of each row."""
+        return self.classes_[self.tuned.logits(X).argmax(1)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"CorrectedClassifier({type(self.tuned.model).__name__})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"tuned": to_plain(self.tuned)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.tuned = from_plain(state["tuned"], None)
