@@ -6,6 +6,7 @@ from sklearn_unsuprisk.assess._suggest import suggest_labels
 from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 from sklearn_unsuprisk.classify._unsupervised import UnsupervisedRiskClassifier
 from sklearn_unsuprisk.detect._detector import D3REOutlierDetector
+from sklearn_unsuprisk.image._encoder import ImageEncoder
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 from sklearn_unsuprisk.ratio._weights import importance_weights
 from sklearn_unsuprisk.text._cvdd import CVDDOutlierDetector
@@ -16,6 +17,7 @@ __all__ = [
     "CVDDOutlierDetector",
     "D3REOutlierDetector",
     "DensityRatioEstimator",
+    "ImageEncoder",
     "PostTunedClassifier",
     "ShiftReport",
     "UnsupervisedRiskClassifier",
