@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from sklearn_unsuprisk import UnsupervisedRiskClassifier
-from sklearn_unsuprisk.text._encoders import load_encoder
+from sklearn_unsuprisk.text._transformer import TransformerEncoder
 
 PAPER = pd.DataFrame(
     {
@@ -51,6 +51,6 @@ def run(name: str) -> dict[str, float]:
 parser = data.parser(__doc__)
 parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
 options = parser.parse_args()
-encoder = load_encoder(options.encoder, (), max_tokens=128).to(options.device)
+encoder = TransformerEncoder.load(options.encoder, 128, prefix=None).to(options.device)
 results = 100 * pd.DataFrame({name: run(name) for name in PAPER})
 show("Accuracy; without labels, up to swapping the groups", pd.concat([PAPER, results]))

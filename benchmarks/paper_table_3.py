@@ -21,7 +21,6 @@ from transformers import (
 )
 
 from sklearn_unsuprisk import PostTunedClassifier
-from sklearn_unsuprisk._models.transformer import TransformerModel
 from sklearn_unsuprisk._tokens import TokenizedTexts
 
 METRICS = {
@@ -31,14 +30,19 @@ METRICS = {
 PAPER = {"accuracy": (78.4, 82.3), "F1": (85.7, 86.7), "Matthews": (47.1, 49.6)}
 
 
-def fine_tune(train: pd.DataFrame, held_out: pd.DataFrame) -> TransformerModel:
-    """Return the best epoch's model, as a view that gives its last layer and features."""
+@torch.no_grad()
+def outputs(model: torch.nn.Module, table: pd.DataFrame) -> np.ndarray:
+    """Return the model's logits for the table's texts."""
+    batches = list(TokenizedTexts(table.filter(like="text"), tokenizer, model).by_length())
+    logits = torch.cat([model(**inputs).logits for _, inputs in batches]).cpu().numpy()
+    return logits[np.argsort(np.concatenate([rows for rows, _ in batches]))]
+
+
+def fine_tune(train: pd.DataFrame, held_out: pd.DataFrame) -> torch.nn.Module:
+    """Return the best epoch's model."""
     torch.manual_seed(options.seed)
     model = AutoModelForSequenceClassification.from_pretrained(options.encoder).to(options.device)
-    view = TransformerModel(
-        model, "classifier", AutoTokenizer.from_pretrained(options.encoder), False
-    )
-    inputs = TokenizedTexts(train.filter(like="text"), view.tokenizer, model)
+    inputs = TokenizedTexts(train.filter(like="text"), tokenizer, model)
     labels = torch.tensor(train.label.to_numpy(), device=options.device)
     optimizer = torch.optim.AdamW(model.parameters(), options.lr, fused=True)
     n_steps = options.epochs * (len(train) // 32 + 1)
@@ -52,10 +56,10 @@ def fine_tune(train: pd.DataFrame, held_out: pd.DataFrame) -> TransformerModel:
             optimizer.step()
             schedule.step()
         model.eval()
-        accuracy = np.mean((view.scores(held_out.filter(like="text")) > 0) == held_out.label)
+        accuracy = np.mean(outputs(model, held_out).argmax(1) == held_out.label)
         epochs.append((accuracy, copy.deepcopy(model.state_dict())))
     model.load_state_dict(max(epochs, key=lambda epoch: epoch[0])[1])
-    return view
+    return model
 
 
 def run(name: str) -> dict[str, float]:
@@ -65,14 +69,14 @@ def run(name: str) -> dict[str, float]:
         table[table.split != "train"],
     )
     held_out, train = train[:400], train[400:]
-    view = fine_tune(train, held_out)
+    model = fine_tune(train, held_out)
 
     # The last layer alone, on features computed once, saves a forward pass per variant.
-    X, X_held_out, X_test = (
-        view.features(part.filter(like="text")) for part in (train, held_out, test)
-    )
-    head, (weight, bias) = LogisticRegression(), view.layer()
-    head.coef_, head.intercept_, head.classes_ = weight[None], np.array([bias]), np.array([0, 1])
+    weight, bias = (torch.diff(p, dim=0).detach().cpu() for p in model.classifier.parameters())
+    model.classifier = torch.nn.Identity()
+    X, X_held_out, X_test = (outputs(model, part) for part in (train, held_out, test))
+    head = LogisticRegression()
+    head.coef_, head.intercept_, head.classes_ = weight.numpy(), bias.numpy(), np.array([0, 1])
     settings = {
         "p0": np.mean(held_out.label == 0),
         "device": options.device,
@@ -101,6 +105,7 @@ parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--lr", type=float, default=2e-5)
 options = parser.parse_args()
+tokenizer = AutoTokenizer.from_pretrained(options.encoder)
 for name, metrics in METRICS.items():
     path = (
         options.results

@@ -1,7 +1,9 @@
 """Table IV and Figure 4 of the post-tuning paper: text anomalies in Reuters-21578.
 
 published  CVDD on GloVe, before and after post-tuning, for 3, 5 and 10 heads
-default    the default detector, on normal texts alone and with unlabeled texts too
+default    the default detector, on normal texts alone
+unlabeled  the same, with half of them known and the rest unlabeled among anomalies
+reviews    a plain fit on 475 kitchen reviews with 25 book reviews among them
 
 Finished runs are kept in --results, so the script can be stopped and started again.
 """
@@ -20,8 +22,8 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk.metrics import unsupervised_risk
 from sklearn_unsuprisk.text._attention import cosine_distances
 from sklearn_unsuprisk.text._documents import Documents
-from sklearn_unsuprisk.text._encoders import TransformerEncoder
 from sklearn_unsuprisk.text._post_tuning import tune_as_published
+from sklearn_unsuprisk.text._transformer import TransformerEncoder
 
 TOPICS = ["earn", "acq", "crude", "trade", "money-fx", "interest", "ship"]
 # AUROC in percent, before and after post-tuning, by number of heads.
@@ -53,7 +55,7 @@ def published(topic: str, n_heads: int) -> dict[str, float]:
     ).fit(normal)
     contexts = detector.net_.module_.contexts.detach()
     clean, development, tested = (
-        detector._summarise([detector._encode(np.array(texts, dtype=object))])[0]
+        detector.net_.module_.heads(detector._encode(np.array(texts, dtype=object))).detach()
         for texts in (normal, normal + others[: len(normal) // 2], list(test.text))
     )
 
@@ -78,13 +80,35 @@ def published(topic: str, n_heads: int) -> dict[str, float]:
 
 
 def default(topic: str) -> dict[str, float]:
-    """Fit on the normal texts alone."""
-    detector = new_detector().fit(split(topic)[0])
-    margins, is_normal = detector.decision_function(test.text), (test.label == topic).to_numpy()
+    """Fit on the normal texts alone.
+
+    The test articles are later than the training ones. To tell drift from a fault in the
+    threshold, a second fit is on a random sample of both, and is tested on the rest.
+    """
+    normal = split(topic)[0]
+    margins = new_detector().fit(normal).decision_function(test.text)
+    is_normal = (test.label == topic).to_numpy()
+    dealt = reuters.text[reuters.label == topic].sample(frac=1, random_state=options.seed)
+    flags = new_detector().fit(dealt[: len(normal)]).predict(dealt[len(normal) :])
     return {
         "auroc": 100 * roc_auc_score(is_normal, margins),
+        "anomalies flagged": np.mean(margins[~is_normal] < 0),
         "false alarms": np.mean(margins[is_normal] < 0),
+        "false alarms, random split": np.mean(flags == -1),
     }
+
+
+def reviews() -> pd.Series:
+    """Find the off-topic reviews among those that were fitted on."""
+    table = data.texts(options.data, "amazon").drop_duplicates("text")
+    kitchen, books = (
+        table.text[table.domain == domain].sample(n, random_state=options.seed)
+        for domain, n in (("kitchen", 475), ("books", 25))
+    )
+    texts, is_normal = [*kitchen, *books], np.arange(500) < 475
+    margins = new_detector().fit(texts).decision_function(texts)
+    flagged = {"book reviews": np.sum(margins[475:] < 0), "kitchen": np.sum(margins[:475] < 0)}
+    return pd.Series({"auroc": 100 * roc_auc_score(is_normal, margins), **flagged})
 
 
 def with_unlabeled(topic: str) -> dict[str, float]:
@@ -129,7 +153,7 @@ def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
 
 
 parser = data.parser(__doc__)
-parser.add_argument("columns", choices=["published", "default"])
+parser.add_argument("columns", choices=["published", "default", "unlabeled", "reviews"])
 options = parser.parse_args()
 reuters = data.texts(options.data, "reuters").query("label in @TOPICS")
 train, test = reuters[reuters.split == "train"], reuters[reuters.split == "test"]
@@ -143,9 +167,11 @@ if options.columns == "published":
         results["paper before"], results["paper after"] = before, after
         results.loc["mean"] = results.mean()
         show(f"{n_heads} heads", results)
+elif options.columns == "reviews":
+    show("Flagged", reviews())
 else:
     remember_encodings()
-    for name, run in (("default", default), ("unlabeled", with_unlabeled)):
-        results = over_topics(name, run)
-        results.loc["mean"] = results.mean()
-        show(name, results)
+    run = default if options.columns == "default" else with_unlabeled
+    results = over_topics(options.columns, run)
+    results.loc["mean"] = results.mean()
+    show(options.columns, results)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_unsuprisk._extras import import_extra
 from sklearn_unsuprisk._validation import Rows
 
 _TOKENS_PER_BATCH = 2048
@@ -16,13 +17,7 @@ _LONGEST_INPUT = 512
 
 def import_transformers() -> ModuleType:
     """Import transformers, or say how to install it."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise ImportError(
-            'Transformers need the `text` extra. In a clone, run: pip install ".[text]"'
-        ) from error
-    return transformers
+    return import_extra("transformers", "text")
 
 
 def check_texts(X: Rows, allow_pairs: bool = False) -> np.ndarray:
@@ -42,21 +37,34 @@ def check_texts(X: Rows, allow_pairs: bool = False) -> np.ndarray:
     return texts
 
 
+def padding_token(tokenizer: Any) -> str:
+    """Return the tokenizer's own or, for a decoder with none, one that doesn't end a text."""
+    return tokenizer.pad_token or tokenizer.bos_token or tokenizer.eos_token
+
+
 class TokenizedTexts:
     """Texts cut to what the model accepts, and padded a batch at a time."""
 
     index_device = torch.device("cpu")
 
     def __init__(self, X: Rows, tokenizer: Any, model: Any, max_tokens: int | None = None) -> None:
-        positions = getattr(model.config, "max_position_embeddings", _LONGEST_INPUT)
+        positions = getattr(model.config, "max_position_embeddings", -1)
+        if positions < 0:  # relative positions, as in T5 and XLNet, set no limit
+            positions = _LONGEST_INPUT
         limit = min(tokenizer.model_max_length, positions, max_tokens or positions)
         columns = check_texts(X, allow_pairs=True).T.tolist()
         self.encoded = tokenizer(*columns, truncation=True, max_length=limit)
+        for row, ids in enumerate(self.encoded["input_ids"]):
+            if not ids:  # a decoder's tokenizer adds nothing to an empty text
+                for key, values in self.encoded.items():
+                    values[row] = [{"input_ids": tokenizer.pad_token_id}.get(key, 1)]
+        # XLNet reads the last position. Other models number positions from the left.
+        self.side = "left" if getattr(model.config, "summary_type", "") == "last" else "right"
         self.tokenizer, self.device = tokenizer, model.device
 
     def __call__(self, index: Tensor | np.ndarray) -> dict[str, Tensor]:
         chosen = {key: [values[i] for i in index.tolist()] for key, values in self.encoded.items()}
-        padded = self.tokenizer.pad(chosen)
+        padded = self.tokenizer.pad(chosen, padding_side=self.side)
         return {key: torch.tensor(values, device=self.device) for key, values in padded.items()}
 
     def by_length(self) -> Iterator[tuple[np.ndarray, dict[str, Tensor]]]:

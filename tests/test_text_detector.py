@@ -1,21 +1,25 @@
 import pickle
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import normalize
 from skorch.callbacks import Callback
 from support import WORDS, auroc, documents, word_table
 
 from sklearn_unsuprisk import CVDDOutlierDetector
-from sklearn_unsuprisk.text._encoders import TransformerEncoder
 from sklearn_unsuprisk.text._spread import Spread
+from sklearn_unsuprisk.text._transformer import TransformerEncoder
+from sklearn_unsuprisk.text._vocabulary import Vocabulary
 
 NORMAL = documents("oil", 300)
 TEST, IS_NORMAL = documents("oil", 300, seed=1) + documents("sport", 50), np.arange(350) < 300
@@ -95,7 +99,7 @@ def test_the_encoder_runs_once_per_document(tiny_bert, monkeypatch):
         lambda self, texts: counts.append(len(texts)) or encode(self, texts),
     )
     fit(NORMAL + TEST, np.arange(650) < 300, tiny_bert, max_samples=200)
-    assert sum(counts) == 650
+    assert sum(counts) == len(set(NORMAL + TEST))
 
 
 def test_post_tuning_needs_and_uses_unlabeled_outliers():
@@ -107,7 +111,11 @@ def test_post_tuning_needs_and_uses_unlabeled_outliers():
     mixed = fit(NORMAL + unlabeled, known)
     assert mixed.post_tuned_
     assert auroc(mixed, test, IS_NORMAL) > auroc(fit(), test, IS_NORMAL) + 0.05
-    assert not fit(NORMAL + TEST[:300], known).post_tuned_
+    evidence = pd.DataFrame(mixed.evidence_).set_index("name")
+    assert evidence.weight.idxmax() == evidence.held_out.idxmax() == "contexts"
+    assert np.mean(mixed.predict(TEST[:300]) == -1) < 0.1
+    clean = fit(NORMAL + TEST[:300], known)
+    assert not clean.post_tuned_ and clean.evidence_["weight"][0] == 0
 
 
 def test_published_strategy_scores_by_the_mean_cosine_distance():
@@ -127,9 +135,59 @@ def test_published_strategy_scores_by_the_mean_cosine_distance():
 
 def test_left_out_distances_are_those_of_a_refit():
     rows = torch.tensor(np.random.default_rng(0).normal(size=(200, 30)))
-    assert Spread.fit(rows)[1][0].item() == pytest.approx(
-        Spread.fit(rows[1:])[0](rows[:1]).item(), abs=0.01
-    )
+    sets, groups = sparse.csr_matrix(normalize(rows > 0)), [np.arange(3), np.arange(3, 200)]
+    refit = Spread.fit(rows[3:], np.arange(197)[:, None])[0](rows[:3])
+    assert_allclose(Spread.fit(rows, groups)[1][:3], refit, atol=0.01)  # the ridge stays as it is
+    refit = Vocabulary.fit(sets[3:], [np.arange(197)], [])[0](sets[:3])
+    assert_allclose(Vocabulary.fit(sets, groups, [])[1][:3], refit, atol=1e-5)
+
+
+def wide_table(n_words=400):
+    """More dimensions than texts, where a model fits its own texts far better than new ones."""
+    names = ["".join(letters) for letters in product("bcdfghkl", repeat=3)][:n_words]
+    return dict(zip(names, np.random.default_rng(0).normal(size=(n_words, 200)), strict=True))
+
+
+def wide_texts(n, seed, topic=slice(0, 200)):
+    rng, words = np.random.default_rng(seed), np.array(list(wide_table())[topic])
+    return [" ".join(rng.choice(words, 30)) for _ in range(n)]
+
+
+@pytest.mark.parametrize("copies", ["none", "exact", "near"])
+def test_false_alarms_are_as_stated_however_texts_repeat(copies):
+    texts = wide_texts(150, seed=0)
+    texts += {"none": [], "exact": 2 * texts, "near": [t[4:] for t in texts]}[copies]
+    detector = fit(texts, np.ones(len(texts), dtype=bool), wide_table(), max_epochs=1)
+    assert 0.01 < np.mean(detector.predict(wide_texts(1000, seed=1)) == -1) < 0.1
+    assert np.mean(detector.p_values_ <= 0.2) == pytest.approx(0.2, abs=0.05)
+
+
+def test_a_plain_fit_flags_the_outliers_among_its_own_texts():
+    texts = wide_texts(190, seed=0) + wide_texts(10, seed=0, topic=slice(100, 400))
+    detector = fit(texts, encoder=wide_table(), max_epochs=1)
+    flagged = detector.predict(texts) == -1
+    assert flagged[190:].all() and flagged[:190].mean() < 0.1
+    assert_array_equal(detector.p_values(texts), detector.p_values_)
+
+
+def test_a_common_text_is_normal_and_hides_no_outlier():
+    detector = fit(NORMAL + [""] * 40)
+    assert detector.predict([""])[0] == 1 and fit([*NORMAL, ""]).predict([""])[0] == -1
+    assert np.all(detector.predict(TEST[300:]) == -1)
+
+
+def test_new_words_count_even_where_their_vectors_are_familiar():
+    table = word_table()
+    table |= {word + "ish": vector for word, vector in table.items()}
+    detector = fit(encoder=table)
+    reworded = [text.replace(" ", "ish ") for text in TEST[:50]]
+    assert np.all(detector.predict(reworded) == -1)
+
+
+def test_unlabeled_texts_that_are_all_near_copies():
+    spam = [f"{'goal striker ' * 20} {number}" for number in range(50)]
+    detector = fit(NORMAL + spam, np.arange(350) < 300, max_epochs=1)
+    assert np.all(detector.predict(spam) == -1)
 
 
 def test_a_glove_file_equals_its_mapping(tmp_path):
@@ -187,10 +245,11 @@ def test_a_routed_search():
 def test_the_core_needs_no_extras():
     code = """
 import sys
-sys.modules.update(transformers=None, matplotlib=None)
-from sklearn_unsuprisk import CVDDOutlierDetector, plot
+sys.modules.update(transformers=None, sentence_transformers=None, matplotlib=None, PIL=None)
+from sklearn_unsuprisk import CVDDOutlierDetector, ImageEncoder, plot
 display = plot.OutlierScoreDisplay([], [], 0)
-for call in (lambda: CVDDOutlierDetector().fit(list("abc")), display.plot):
+fits = [lambda cls=cls: cls().fit(list("abc")) for cls in (CVDDOutlierDetector, ImageEncoder)]
+for call in (*fits, display.plot):
     try:
         call()
     except ImportError as error:
@@ -198,6 +257,7 @@ for call in (lambda: CVDDOutlierDetector().fit(list("abc")), display.plot):
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert 'pip install ".[text]"' in printed
+    assert 'pip install ".[image]"' in printed
     assert 'pip install ".[plot]"' in printed
 
 
@@ -214,3 +274,4 @@ def test_the_default_encoder():
         ["Oil prices fell in Texas.", "The striker scored twice."]
     )
     assert usual > odd and odd < 0
+    assert detector._encoder.prefix == "query: "

@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.batches import Batches, Group
 from sklearn_unsuprisk._training.net import Net
+from sklearn_unsuprisk._training.rows import scoring_dtype
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk.text._documents import Documents
 
@@ -62,11 +63,18 @@ def cosine_distances(heads: Tensor, contexts: Tensor) -> Tensor:
     return (1 - (heads * normalize(contexts, dim=1)).sum(2)) / 2
 
 
+def closeness(heads: Tensor, contexts: Tensor) -> np.ndarray:
+    """Return minus CVDD's anomaly score, the heads' mean distance."""
+    dtype = scoring_dtype(heads.device)
+    distances = cosine_distances(heads.to(dtype), contexts.detach().to(dtype))
+    return -distances.mean(1).double().cpu().numpy()
+
+
 def train_contexts(
     documents: Documents, rows: np.ndarray, n_heads: int, as_published: bool, trainer: Trainer
 ) -> Net:
     """Train a new network on these `rows` of the documents, which are normal."""
-    directions = documents.directions()[rows]
+    directions = normalize(documents.weighted_sum(), dim=1)[rows]
     network = CVDDNetwork(directions.shape[1], n_heads).to(trainer.device)
     with warnings.catch_warnings():
         # Repeated documents can leave fewer distinct points than heads, which is harmless.

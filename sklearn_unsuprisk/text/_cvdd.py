@@ -1,7 +1,6 @@
 """Outlier detection on raw documents, by attention over frozen word vectors."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
@@ -13,37 +12,39 @@ from numpy.typing import ArrayLike
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
+from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._tokens import check_texts
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net, autocast
-from sklearn_unsuprisk._training.rows import map_rows, placement, sample_rows
+from sklearn_unsuprisk._training.rows import placement, sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import Rows, check_mask, warn_if_constant
+from sklearn_unsuprisk._validation import Rows, check_mask
 from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
-from sklearn_unsuprisk.text._attention import cosine_distances, train_contexts
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk.text._attention import closeness, train_contexts
+from sklearn_unsuprisk.text._blend import fit_blend
 from sklearn_unsuprisk.text._documents import Documents
 from sklearn_unsuprisk.text._encoders import load_encoder
-from sklearn_unsuprisk.text._post_tuning import tune_as_published, tune_out_of_fold
+from sklearn_unsuprisk.text._post_tuning import tune_as_published
+from sklearn_unsuprisk.text._repeats import FittedTexts, hashes_of
 from sklearn_unsuprisk.text._spread import Spread
-from sklearn_unsuprisk.text._words import context_words, without_each_word
+from sklearn_unsuprisk.text._vocabulary import Vocabulary, word_sets
+from sklearn_unsuprisk.text._words import context_words
 
-_CHUNK = 512
-_HELD_OUT_SHARE = 0.2
-_CONTEXT_SHARE, _TUNED_CONTEXT_SHARE = 0.2, 0.5
+_TEXTS_PER_BATCH = 512
+_WORDS_PER_BATCH = 64
+_TEXTS_FOR_TOP_WORDS = 1000
 
 
 class CVDDOutlierDetector(CalibratedDetector):
-    """Outlier detector for raw texts, by context vector data description.
+    """Outlier detector for raw texts.
 
-    Attention heads pool a document's frozen word vectors, and each head is compared with
-    a learnt context [1]_. **The default score is a blend** of that closeness and the
-    Mahalanobis distance of the document's mean vector, which is the more accurate of
-    the two. Given unlabeled texts beside known inliers, the contexts are post-tuned on
-    the unsupervised risk [2]_, and the result is kept if held-out texts favour it.
+    The default score blends how far a text's embedding, and its set of words, lie from the
+    normal texts'. Context vector data description [1]_ learns the normal texts' themes, which
+    `top_words` shows. Where unlabeled texts hold outliers, those contexts are post-tuned on the
+    unsupervised risk [2]_ and join the blend, weighted by held-out evidence.
 
     Parameters
     ----------
@@ -51,6 +52,10 @@ class CVDDOutlierDetector(CalibratedDetector):
         The word vectors. A Hugging Face model's name or folder needs the `text` extra.
         A mapping from words to vectors, or a file in GloVe's text format, doesn't; it is
         matched with lower-cased words of three letters or more. The default is English.
+
+    prefix : str, default=None
+        Put before each text for a transformer, where its model card asks for that. None is
+        the model's default prompt, or "query: " for the E5 models.
 
     n_heads : int, default=3
         Number of attention heads, and of contexts.
@@ -73,13 +78,13 @@ class CVDDOutlierDetector(CalibratedDetector):
         Nothing is then held out, so p-values and the "auto" threshold are too strict.
 
     stop_words : "english" or list of str, default="english"
-        Words left out of a table of vectors, and out of `top_words`.
+        Words left out of the sets of words, of a table of vectors and of `top_words`.
 
     max_tokens : int or None, default=256
         Texts are cut after this many tokens, or at a transformer's own limit.
 
     max_samples : int, default=4000
-        Training uses at most this many normal texts, and as many unlabeled ones.
+        Training uses at most this many distinct normal texts, and as many unlabeled ones.
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. None is Adam. This and
@@ -111,11 +116,16 @@ class CVDDOutlierDetector(CalibratedDetector):
 
     Attributes
     ----------
+    evidence_ : dict
+        For each scorer, its "name", its "weight", and by how many standard errors it ranks
+        known texts above unlabeled ones when both are "held_out". That is NaN where the
+        unlabeled texts show no sign of outliers. `pandas.DataFrame` takes it.
+
     post_tuned_ : bool
         Whether the contexts were post-tuned.
 
     p0_ : float or None
-        The share of normal texts that post-tuning was tried with.
+        The share of normal texts that was given or, for post-tuning, estimated.
 
     net_ : skorch.NeuralNet
         Holds the attention network and its contexts.
@@ -141,10 +151,20 @@ class CVDDOutlierDetector(CalibratedDetector):
     __metadata_request__fit = {"known_inlier": True}
 
     net_: Net
+    _spread: Spread | None
+    _vocabulary: Vocabulary | None
+    _fitted_texts: FittedTexts | None
+
+    _schema = (
+        *CalibratedDetector._schema,
+        *("p0_", "post_tuned_", "_encoder", "_evidence", "_fitted_texts"),
+        *("_spread", "_top_words", "_vocabulary", "_weights"),
+    )
 
     _parameter_constraints = {
         **CalibratedDetector._parameter_constraints,
         "encoder": [str, Path, Mapping],
+        "prefix": [str, None],
         "n_heads": [Interval(Integral, 1, None, closed="left")],
         "p0": [Interval(Real, 0, 1, closed="neither"), None],
         "strategy": [StrOptions({"auto", "published"})],
@@ -157,6 +177,7 @@ class CVDDOutlierDetector(CalibratedDetector):
         self,
         encoder: str | Path | Mapping[str, ArrayLike] = "intfloat/e5-small-v2",
         *,
+        prefix: str | None = None,
         n_heads: int = 3,
         contamination: float | str = "auto",
         false_alarm_rate: float = 0.05,
@@ -176,6 +197,7 @@ class CVDDOutlierDetector(CalibratedDetector):
         verbose: int = 0,
     ) -> None:
         self.encoder = encoder
+        self.prefix = prefix
         self.n_heads = n_heads
         self.contamination = contamination
         self.false_alarm_rate = false_alarm_rate
@@ -207,8 +229,8 @@ class CVDDOutlierDetector(CalibratedDetector):
             Never used for training.
 
         known_inlier : array-like of bool of shape (n_samples,), default=None
-            True for the texts known to be normal. With fewer than 20, all texts are
-            taken to be mostly normal.
+            True for the texts known to be normal. With fewer than 20 distinct ones, all texts
+            are taken to be mostly normal.
 
         Returns
         -------
@@ -216,119 +238,96 @@ class CVDDOutlierDetector(CalibratedDetector):
             The fitted detector.
         """
         texts = check_texts(X)[:, 0]
-        is_known = check_mask(known_inlier, len(texts))
-        if len(texts) < max(self.n_heads, 2):
+        is_known, hashes = check_mask(known_inlier, len(texts)), hashes_of(texts)
+        if (n_distinct := len(set(hashes))) < max(self.n_heads, 2):
             raise ValueError(
-                f"n_heads={self.n_heads} needs more texts than the {len(texts)} given."
+                f"n_heads={self.n_heads} needs more distinct texts than the {n_distinct} given."
             )
-        is_normal = (
-            is_known
-            if is_known.sum() >= max(MIN_CALIBRATION_ROWS, self.n_heads)
-            else np.ones_like(is_known)
-        )
+        has_known = len(set(hashes[is_known])) >= max(MIN_CALIBRATION_ROWS, self.n_heads)
+        is_normal = is_known if has_known else np.ones_like(is_known)
+        is_used = np.ones_like(is_known)
+        if self.strategy == "auto":  # one copy of each text, and a normal one if there is any
+            copies = pd.Series(hashes).iloc[np.argsort(~is_normal, kind="stable")]
+            is_used = ~copies.duplicated().sort_index().to_numpy()
+
         stop_words = ENGLISH_STOP_WORDS if self.stop_words == "english" else set(self.stop_words)
         with self._trainer() as trainer:
-            self._encoder = load_encoder(self.encoder, stop_words, self.max_tokens).to(
-                trainer.device
+            encoder = load_encoder(self.encoder, stop_words, self.max_tokens, self.prefix)
+            self._encoder = encoder.to(trainer.device)
+            normal, unlabeled = (
+                sample_rows(np.flatnonzero(is_used & kind), self.max_samples, trainer.rng)
+                for kind in (is_normal, ~is_normal)
             )
-            normal = sample_rows(np.flatnonzero(is_normal), self.max_samples, trainer.rng)
-            mixed = sample_rows(np.flatnonzero(~is_normal), self.max_samples, trainer.rng)
-            n_held_out = max(int(_HELD_OUT_SHARE * len(normal)), MIN_CALIBRATION_ROWS)
-            if self.strategy == "published" or len(normal) < 2 * max(n_held_out, self.n_heads):
-                n_held_out = 0
+            rows = np.r_[normal, unlabeled]
+            documents = self._encode(texts[rows])
+            if self.strategy == "published":
+                scores = self._fit_published(documents, len(normal), trainer)
+                self._fitted_texts = None
+            else:
+                scores = self._fit_blend(documents, is_normal[rows], stop_words, trainer)
+                self._fitted_texts = FittedTexts.of(hashes[rows], scores, hashes[is_normal])
+                scores = self._fitted_texts.scores
+        shown = documents(np.arange(min(len(normal), _TEXTS_FOR_TOP_WORDS)))
+        self._top_words = context_words(self.net_.module_, shown, stop_words)
 
-            documents = self._encode(texts[normal])
-            trained_on = np.arange(n_held_out, len(normal))
-            self.net_ = train_contexts(
-                documents, trained_on, self.n_heads, self.strategy == "published", trainer
-            )
-            heads, directions = self._summarise(
-                chain([documents], map(self._encode, _chunks(texts[mixed])))
-            )
-            held_out = self._fit_score(
-                heads, directions, len(normal), n_held_out, trainer.at_defaults()
-            )
-            self._top_words = context_words(
-                self.net_.module_, documents(trained_on[:1000]), stop_words
-            )
-
-        sampled = np.r_[normal, mixed]
-        others = np.setdiff1d(np.arange(len(texts)), sampled)
-        seen = np.empty(len(texts))
-        seen[sampled] = self._blend(self._terms(heads, directions)).cpu().numpy()
-        seen[others] = map_rows(self._score_texts, texts, _CHUNK, others)
-        inliers = held_out[: n_held_out or len(normal)]
-        self._calibrate(inliers, np.full(len(inliers), is_normal is is_known), seen)
-        seen[sampled] = held_out
+        seen, others = np.empty(len(texts)), np.setdiff1d(np.arange(len(texts)), rows)
+        seen[rows], seen[others] = scores, self._score_texts(texts[others])
+        self._calibrate(scores[: len(normal)], np.full(len(normal), has_known), seen)
         self._training_ranks = self._rank(seen)
         return self
 
+    def _fit_blend(
+        self,
+        documents: Documents,
+        is_normal: np.ndarray,
+        stop_words: Collection[str],
+        trainer: Trainer,
+    ) -> np.ndarray:
+        """Return the documents' held-out scores."""
+        blend = fit_blend(documents, is_normal, self.n_heads, self.p0, stop_words, trainer)
+        self.net_, self._spread, self._vocabulary = blend.net, blend.spread, blend.vocabulary
+        self._weights, self._evidence = blend.weights, blend.evidence
+        self.p0_, self.post_tuned_ = blend.p0 or self.p0, blend.p0 is not None
+        return blend.held_out
+
+    def _fit_published(self, documents: Documents, n_normal: int, trainer: Trainer) -> np.ndarray:
+        """Return the documents' scores. The normal ones come first."""
+        self.net_ = train_contexts(documents, np.arange(n_normal), self.n_heads, True, trainer)
+        network = self.net_.module_
+        if self.p0 is not None:
+            heads = network.heads(documents).detach()
+            tuned_on = heads[n_normal:] if len(heads) > n_normal else heads
+            network.contexts.data = tune_as_published(
+                tuned_on, network.contexts, self.p0, trainer.at_defaults()
+            )
+        self._spread, self._vocabulary, self._weights = None, None, np.array([1.0, 0.0])
+        self._evidence = Evidence(["contexts"], np.full(1, np.nan), np.ones(1))
+        self.p0_, self.post_tuned_ = self.p0, self.p0 is not None
+        return self._score_documents(documents)
+
+    @property
+    def evidence_(self) -> dict[str, Any]:
+        """The scorers, their held-out figures and their weights."""
+        check_is_fitted(self)
+        return self._evidence.as_results()
+
     @torch.no_grad()
     def _encode(self, texts: np.ndarray) -> Documents:
-        with autocast(placement(self._encoder)[1], self.mixed_precision):
+        with self._precision():
             return self._encoder(texts)
 
-    @torch.no_grad()
-    def _summarise(self, parts: Iterable[Documents]) -> tuple[Tensor, Tensor]:
-        """Return the documents' head embeddings and mean directions."""
-        summaries = [(self.net_.module_.heads(part), part.directions()) for part in parts]
-        heads, directions = zip(*summaries, strict=True)
-        return torch.cat(heads), torch.cat(directions)
-
-    def _fit_score(
-        self, heads: Tensor, directions: Tensor, n_normal: int, n_held_out: int, trainer: Trainer
-    ) -> np.ndarray:
-        """Weigh the two terms and post-tune. Return the held-out scores, normal texts first."""
-        contexts = self.net_.module_.contexts
-        self._spread, left_out = Spread.fit(directions[:n_normal])
-        self.p0_, self.post_tuned_ = self.p0, False
-        if self.strategy == "published":
-            if self.p0 is not None:
-                tuned_on = heads[n_normal:] if len(heads) > n_normal else heads
-                contexts.data, self.post_tuned_ = (
-                    tune_as_published(tuned_on, contexts, self.p0, trainer),
-                    True,
-                )
-            self._weights = np.array([1.0, 0.0, 0.0])
-            return self._blend(self._terms(heads, directions)).cpu().numpy()
-
-        terms = self._terms(heads, directions)
-        terms[:n_normal, 1] = left_out
-        self._weights = _weights(terms[:n_normal], _CONTEXT_SHARE)
-        scores = self._blend(terms).cpu().numpy()
-        if not n_held_out or len(heads) - n_normal < 2 * MIN_CALIBRATION_ROWS:
-            return scores
-
-        # Texts that nothing has trained on: the held-out normal ones and the unlabeled.
-        judged = np.r_[:n_held_out, n_normal : len(heads)]
-        is_known = judged < n_normal
-        self.p0_ = self.p0 or float(np.clip(inlier_share(scores[judged], is_known), 0.05, 0.95))
-        tuned, distances = tune_out_of_fold(
-            heads, n_held_out, n_normal, contexts, self.p0_, trainer
-        )
-        terms[:, 0] = -distances
-        weights = _weights(terms[:n_normal], _TUNED_CONTEXT_SHARE)
-        tuned_scores = terms.cpu().numpy() @ weights[:2] + weights[2]
-        before, after = separation(np.stack([scores, tuned_scores])[:, judged], is_known)
-        # Without outliers to learn from, post-tuning only splits the normal texts.
-        if before < 2 or after <= before:
-            return scores
-        contexts.data, self._weights, self.post_tuned_ = tuned, weights, True
-        return tuned_scores
+    def _precision(self) -> torch.autocast:
+        return autocast(placement(self._encoder)[1], self.mixed_precision)
 
     @torch.no_grad()
-    def _terms(self, heads: Tensor, directions: Tensor) -> Tensor:
-        closeness = -cosine_distances(heads.double(), self.net_.module_.contexts.double()).mean(1)
-        return torch.column_stack([closeness, self._spread(directions)])
-
-    def _blend(self, terms: Tensor) -> Tensor:
-        return terms @ terms.new_tensor(self._weights[:2]) + self._weights[2]
-
-    def _score_documents(self, documents: Documents) -> Tensor:
-        return self._blend(self._terms(*self._summarise([documents])))
-
-    def _score_texts(self, texts: np.ndarray) -> Tensor:
-        return self._score_documents(self._encode(texts))
+    def _score_documents(self, documents: Documents) -> np.ndarray:
+        network = self.net_.module_
+        terms = [closeness(network.heads(documents), network.contexts)]
+        if self._spread is not None:
+            terms.append(self._spread(documents.directions()).cpu().numpy())
+        if self._vocabulary is not None:
+            terms.append(self._vocabulary(word_sets(documents, self._vocabulary.stop_words)))
+        return np.column_stack(terms) @ self._weights[:-1] + self._weights[-1]
 
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return each text's score, which is higher for normal texts.
@@ -341,11 +340,22 @@ class CVDDOutlierDetector(CalibratedDetector):
         Returns
         -------
         scores : ndarray of shape (n_samples,)
-            The blend, about 0 for a typical normal text. With ``strategy="published"``,
-            minus the paper's anomaly score.
+            The blend, about 0 for a typical normal text. A text that `fit` used gets the
+            score that it had when held out. With ``strategy="published"``, minus the
+            paper's anomaly score.
         """
         check_is_fitted(self)
-        return map_rows(self._score_texts, check_texts(X)[:, 0], _CHUNK)
+        return self._score_texts(check_texts(X)[:, 0])
+
+    def _score_texts(self, texts: np.ndarray) -> np.ndarray:
+        scores = np.full(len(texts), np.nan)
+        if self._fitted_texts is not None:
+            scores = self._fitted_texts.look_up(texts)
+        new = np.flatnonzero(np.isnan(scores))
+        for start in range(0, len(new), _TEXTS_PER_BATCH):
+            rows = new[start : start + _TEXTS_PER_BATCH]
+            scores[rows] = self._score_documents(self._encode(texts[rows]))
+        return scores
 
     def top_words(self, n_words: int = 10) -> pd.DataFrame:
         """Return the words that each head attends to in the texts nearest its context.
@@ -380,27 +390,17 @@ class CVDDOutlierDetector(CalibratedDetector):
         check_is_fitted(self)
         document = self._encode(check_texts([text])[:, 0])
         whole = self._score_documents(document)
-        contributions: dict[str, float] = {}
-        for words, shortened in without_each_word(document):
-            contributions.update(
-                zip(words, (whole - self._score_documents(shortened)).tolist(), strict=True)
-            )
-        return pd.Series(contributions, dtype=float, name="contribution").sort_values()
+        words = [word for word in dict.fromkeys(document.words) if word]
+        contributions = pd.Series(0.0, index=words, name="contribution")
+        for start in range(0, len(words), _WORDS_PER_BATCH):
+            batch = words[start : start + _WORDS_PER_BATCH]
+            with torch.no_grad(), self._precision():
+                shortened = self._encoder.without(batch, text, document)
+            contributions[batch] = whole - self._score_documents(shortened)
+        return contributions.sort_values()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.one_d_array = True, True
         tags.input_tags.two_d_array, tags.input_tags.sparse = False, False
         return tags
-
-
-def _chunks(texts: np.ndarray) -> Iterator[np.ndarray]:
-    return (texts[start : start + _CHUNK] for start in range(0, len(texts), _CHUNK))
-
-
-def _weights(normal_terms: Tensor, context_share: float) -> np.ndarray:
-    """Return the two terms' weights and a bias, from their spread over normal texts."""
-    terms = normal_terms.cpu().numpy()
-    warn_if_constant(terms)
-    weights = np.array([context_share, 1 - context_share]) / terms.std(0).clip(min=1e-4)
-    return np.append(weights, -terms.mean(0) @ weights)

@@ -1,7 +1,7 @@
 """Documents as word vectors, packed end to end so that nothing is padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,11 +10,15 @@ from torch import Tensor
 
 @dataclass
 class Documents:
-    """The vectors (n_tokens, d) of all tokens, each token's word, and each document's length."""
+    """The vectors (n_tokens, d) of all tokens, each token's word, and each document's length.
+
+    `pooled` holds each document's embedding, where that is not the mean of its vectors.
+    """
 
     vectors: Tensor
     words: np.ndarray
     lengths: np.ndarray
+    pooled: Tensor | None = None
 
     # Lengths stay on the host, so batches are numbered there.
     index_device = torch.device("cpu")
@@ -33,10 +37,15 @@ class Documents:
         rows = np.asarray(index)
         lengths, ends = self.lengths[rows], self.lengths.cumsum()[rows]
         tokens = np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)
-        return self.of_tokens(tokens, lengths)
+        pooled = None if self.pooled is None else self.pooled[rows]
+        return replace(self._of_tokens(tokens, lengths), pooled=pooled)
 
-    def of_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> "Documents":
-        """Return new documents of these `lengths`, made of these tokens."""
+    def without(self, words: list[str]) -> "Documents":
+        """Return copies of a single document, each without the vectors of one of the words."""
+        is_kept = self.words != np.array(words, dtype=object)[:, None]
+        return self._of_tokens(is_kept.nonzero()[1], is_kept.sum(1))
+
+    def _of_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> "Documents":
         on_device = torch.as_tensor(tokens, device=self.vectors.device)
         return Documents(self.vectors.index_select(0, on_device), self.words[tokens], lengths)
 
@@ -58,5 +67,6 @@ class Documents:
         )
 
     def directions(self) -> Tensor:
-        """Return each document's mean vector, at unit length."""
-        return torch.nn.functional.normalize(self.weighted_sum(), dim=1)
+        """Return each document's embedding, at unit length."""
+        embeddings = self.weighted_sum() if self.pooled is None else self.pooled
+        return torch.nn.functional.normalize(embeddings, dim=1)

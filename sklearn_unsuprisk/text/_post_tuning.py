@@ -33,29 +33,7 @@ def tune_as_published(heads: Tensor, contexts: Tensor, p0: float, trainer: Train
     return layer.contexts.detach()
 
 
-def tune_out_of_fold(
-    heads: Tensor, n_held_out: int, n_normal: int, contexts: Tensor, p0: float, trainer: Trainer
-) -> tuple[Tensor, Tensor]:
-    """Return tuned contexts, and distances that no unlabeled row has influenced itself.
-
-    The rows are the held-out normal ones, the other normal ones, then the unlabeled.
-    """
-    halves = np.array_split(np.arange(n_normal, len(heads)), 2)
-    tuned = []
-    for half in halves:
-        rows = np.r_[n_held_out:n_normal, half]
-        tuned.append(normalize(_tune_on_mixed(heads[rows], rows < n_normal, contexts, p0, trainer)))
-    both = normalize(tuned[0] + tuned[1])
-    distances = cosine_distances(heads, both).mean(1)
-    for half, other in zip(halves, reversed(tuned), strict=True):
-        own = cosine_distances(heads, other).mean(1)
-        # On the scale that the final contexts give the normal rows.
-        scale = distances[:n_normal].std() / own[:n_normal].std().clamp(min=1e-9)
-        distances[half] = (own[half] - own[:n_normal].mean()) * scale + distances[:n_normal].mean()
-    return both, distances
-
-
-def _tune_on_mixed(
+def tune_on_mixed(
     heads: Tensor, is_known: np.ndarray, contexts: Tensor, p0: float, trainer: Trainer
 ) -> Tensor:
     """Return the contexts that split the unlabeled rows best, with the known ones low.

@@ -1,8 +1,7 @@
-"""The words behind a context, and behind one document's score."""
+"""The words behind each context."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -10,7 +9,6 @@ from sklearn_unsuprisk.text._attention import CVDDNetwork
 from sklearn_unsuprisk.text._documents import Documents
 
 _KEPT_WORDS = 100
-_WORDS_PER_BATCH = 64
 
 
 @torch.no_grad()
@@ -33,12 +31,3 @@ def context_words(
     shares = totals / totals.sum()
     distinctive = shares * shares.div(shares.sum(axis=1), axis=0)
     return [list(distinctive[head].nlargest(_KEPT_WORDS).index) for head in distinctive]
-
-
-def without_each_word(document: Documents) -> Iterator[tuple[list[str], Documents]]:
-    """Yield some of the document's words, and the document without each of them."""
-    words = [word for word in dict.fromkeys(document.words) if word]
-    for start in range(0, len(words), _WORDS_PER_BATCH):
-        batch = words[start : start + _WORDS_PER_BATCH]
-        is_kept = document.words != np.array(batch, dtype=object)[:, None]
-        yield batch, document.of_tokens(is_kept.nonzero()[1], is_kept.sum(1))
