@@ -1,55 +1,122 @@
+"""Every estimator on CUDA: always on the simulated device, and on a real one if there is one."""
+
 import os
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from support import auroc, blobs, documents, small_net
+from scipy import sparse
+from simulated_cuda import simulated_cuda
+from support import auroc, blobs, documents, small_net, word_table
+from tiny_models import pictures, save_image_model
 
-from sklearn_unsuprisk import CVDDOutlierDetector
+from sklearn_unsuprisk import CVDDOutlierDetector, ImageEncoder
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-X, y = blobs(1000)
-
-
-def test_cuda_agrees_with_the_cpu(case):
-    on_cpu, on_gpu = (case.fit(X, y, device=device) for device in ("cpu", "cuda"))
-    assert next(on_gpu.net_.module_.parameters()).is_cuda
-    assert np.corrcoef(on_cpu.score_samples(X), on_gpu.score_samples(X))[0, 1] > 0.97
+X, y = blobs(300)
+TEXTS = documents("oil", 20, seed=1) + documents("sport", 20)
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def test_mixed_precision(case):
-    model = case.with_module(small_net, device="cuda", mixed_precision=True)
-    assert auroc(case.fit(X, y, model), X, y) > 0.98
+@pytest.fixture(params=["simulated", pytest.param("real", marks=needs_a_gpu)])
+def cuda(request):
+    """Yields the record of the simulated device's work, or None for a real one."""
+    if request.param == "real":
+        yield None
+        return
+    with simulated_cuda() as device:
+        yield device
+    assert device.n_operations, "nothing ran on the device"
 
 
-def test_text_on_cuda_agrees_with_the_cpu(tiny_bert):
-    texts = documents("oil", 20, seed=1) + documents("sport", 20)
-    on_cpu, on_gpu = (
-        CVDDOutlierDetector(tiny_bert, device=device, random_state=0).fit(documents("oil", 200))
-        for device in ("cpu", "cuda")
-    )
-    assert np.corrcoef(on_cpu.score_samples(texts), on_gpu.score_samples(texts))[0, 1] > 0.99
+def without_float64(cuda, compute, rows):
+    """Consumer GPUs multiply float64 matrices up to 64 times more slowly."""
+    dtypes = cuda.product_dtypes if cuda else set()
+    dtypes.clear()
+    result = compute(rows)
+    assert torch.float64 not in dtypes
+    return result
 
 
-@pytest.mark.parametrize("own_module", [False, True])
-def test_a_model_from_the_gpu_loads_without_one(case, own_module):
-    model = case.with_module(small_net(), device="cuda") if own_module else case.make(device="cuda")
-    case.fit(X, y, model)
+def loaded_without_a_gpu(cuda, model, method, rows):
+    """Return what the pickled model answers where torch sees no GPU."""
+    if cuda:  # it refuses to pickle its tensors, and a second process would only take time
+        saved = pickle.dumps(model)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.cuda, "device_count", lambda: 0)
+            before, answer = cuda.n_operations, getattr(pickle.loads(saved), method)(rows)
+        assert cuda.n_operations == before
+        return answer
     code = (
-        "import pickle, sys; model, X = pickle.load(sys.stdin.buffer); "
-        "pickle.dump((model.score_samples(X), model.predict(X)), sys.stdout.buffer)"
+        "import pickle, sys; model, rows = pickle.load(sys.stdin.buffer); "
+        f"pickle.dump(model.{method}(rows), sys.stdout.buffer)"
     )
     result = subprocess.run(
         [sys.executable, "-c", code],
-        input=pickle.dumps((model, X)),
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+        input=pickle.dumps((model, rows)),
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         check=True,
     )
-    scores, predictions = pickle.loads(result.stdout)
-    assert_allclose(scores, model.score_samples(X), atol=1e-3)
-    assert np.isclose(predictions, model.predict(X), atol=1e-3).mean() > 0.995
+    return pickle.loads(result.stdout)
+
+
+def check_on_cuda(cuda, model, rows, method="score_samples", atol=1e-3):
+    """Return the model's answer, which needs no float64 and is the same once saved."""
+    answer = without_float64(cuda, getattr(model, method), rows)
+    assert_allclose(loaded_without_a_gpu(cuda, model, method, rows), answer, atol=atol, rtol=atol)
+    return answer
+
+
+def test_cuda_agrees_with_the_cpu(cuda, case):
+    on_gpu = check_on_cuda(cuda, case.fit(X, y, device="cuda"), X)
+    assert np.corrcoef(case.fit(X, y).score_samples(X), on_gpu)[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("mixed_precision", [False, True])
+def test_a_users_module(cuda, case, mixed_precision):
+    model = case.with_module(small_net, device="cuda", mixed_precision=mixed_precision)
+    check_on_cuda(cuda, case.fit(X, y, model), X, atol=0.1 if mixed_precision else 1e-3)
+    assert auroc(model, X, y) > 0.98
+
+
+def test_a_frame_with_categories_and_gaps(cuda, case):
+    frame = pd.DataFrame(X).add_prefix("x").assign(kind=np.where(X[:, 0] > 1, "high", "low"))
+    frame.loc[::7, "x1"] = np.nan
+    model = case.fit(frame, y, device="cuda")
+    check_on_cuda(cuda, model, frame)
+    assert auroc(model, frame, y) > 0.9
+
+
+def test_sparse_rows_with_mixed_precision(cuda, case):
+    rows = sparse.hstack([X, sparse.random(len(X), 2000, 0.001, random_state=0)], format="csr")
+    on_cpu, on_gpu = (
+        case.fit(rows, y, device=device, mixed_precision=True) for device in ("cpu", "cuda")
+    )
+    scores = check_on_cuda(cuda, on_gpu, rows, atol=0.1)
+    assert np.corrcoef(on_cpu.score_samples(rows), scores)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("encoder", ["table", "transformer"])
+def test_the_text_detector(cuda, encoder, tiny_bert):
+    make = partial(CVDDOutlierDetector, word_table() if encoder == "table" else tiny_bert)
+    texts, known = documents("oil", 130) + documents("sport", 30, seed=2), np.arange(160) < 100
+    on_cpu, on_gpu = (
+        make(device=device, max_epochs=2, random_state=0).fit(texts, known_inlier=known)
+        for device in ("cpu", "cuda")
+    )
+    assert np.corrcoef(on_cpu.score_samples(TEXTS), check_on_cuda(cuda, on_gpu, TEXTS))[0, 1] > 0.99
+    assert set(on_gpu.explain("oil referee").index) == {"oil", "referee"}
+
+
+def test_the_image_encoder(cuda, tmp_path):
+    images, make = pictures("red", 5), partial(ImageEncoder, save_image_model(tmp_path, "resnet"))
+    on_gpu = check_on_cuda(cuda, make(device="cuda").fit(images), images, "transform")
+    assert_allclose(on_gpu, make().fit_transform(images), atol=1e-3)
+    halved = make(device="cuda", mixed_precision=True).fit_transform(images)
+    assert 0 < np.abs(halved - on_gpu).max() < 0.1
