@@ -116,7 +116,7 @@ def with_unlabeled(topic: str) -> dict[str, float]:
     normal, others = split(topic)
     known, hidden = normal[::2], normal[1::2]
     results = {}
-    for share in (0.0, 0.05, 0.3):
+    for share in options.shares:
         texts = known + hidden + others[: round(len(hidden) * share / (1 - share))]
         detector = new_detector().fit(texts, known_inlier=np.arange(len(texts)) < len(known))
         results[f"{share:.0%} anomalies"] = 100 * detector.score(test.text, test.label != topic)
@@ -154,6 +154,7 @@ def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
 
 parser = data.parser(__doc__)
 parser.add_argument("columns", choices=["published", "default", "unlabeled", "reviews"])
+parser.add_argument("--shares", nargs="+", type=float, default=[0.3], help="of unlabeled anomalies")
 options = parser.parse_args()
 reuters = data.texts(options.data, "reuters").query("label in @TOPICS")
 train, test = reuters[reuters.split == "train"], reuters[reuters.split == "test"]
