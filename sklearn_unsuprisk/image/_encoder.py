@@ -13,13 +13,13 @@ from tqdm.auto import tqdm
 
 from sklearn_unsuprisk._images import check_images, read_image
 from sklearn_unsuprisk._sklearn import Interval
-from sklearn_unsuprisk._training.estimator import TorchEstimator, all_or_nothing, resolve_device
+from sklearn_unsuprisk._training.estimator import SavedEstimator, all_or_nothing, resolve_device
 from sklearn_unsuprisk._training.net import autocast
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.image._backbone import ImageBackbone
 
 
-class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstimator):
+class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SavedEstimator):
     """Turn image files, PIL images or arrays into a pretrained model's vectors.
 
     Put it in a Pipeline before any estimator for numeric rows. It needs the `image` extra.
@@ -59,8 +59,6 @@ class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstim
     >>> detector = make_pipeline(ImageEncoder(), D3REOutlierDetector())
     >>> flags = detector.fit_predict(sorted(Path("photos").glob("*.jpg")))  # doctest: +SKIP
     """
-
-    batch_size: int
 
     _schema = ("n_features_out_", "_backbone")
 
@@ -155,6 +153,6 @@ class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TorchEstim
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.one_d_array = True, True
         tags.input_tags.three_d_array = True
-        tags.input_tags.two_d_array, tags.input_tags.sparse = False, False
+        tags.input_tags.two_d_array = False
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
