@@ -155,6 +155,7 @@ def test_a_search_without_labels_finds_p0():
     assert search.fit(blobs(1500, p0=0.7, seed=1)[0]).best_params_ == {"p0": 0.7}
 
 
+@pytest.mark.filterwarnings("ignore:p0=")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_search_on_one_skewed_hump_stays_near_the_models_own_share(seed):
     X = blobs(1500, p0=0.3, distance=1, seed=seed)[0]

@@ -57,10 +57,8 @@ def test_algorithm_1_lowers_the_risk_of_three_classes():
 def test_idle_categories_dont_pass_for_classes(as_flags):
     X, y = blobs(800, p0=0.5, distance=4)
     flags = np.random.default_rng(1).integers(2, size=(800, 3))
-    frame = pd.DataFrame(X).join(
-        pd.DataFrame(flags if as_flags else np.array(["a", "b"])[flags]), rsuffix="f"
-    )
-    frame.columns = frame.columns.astype(str)
+    idle = pd.DataFrame(flags if as_flags else np.array(["a", "b"])[flags], columns=list("pqr"))
+    frame = pd.DataFrame(X).add_prefix("x").join(idle)
     agreement = UnsupervisedRiskClassifier(0.5, random_state=0).fit(frame).score(frame, y)
     assert max(agreement, 1 - agreement) > 0.95
 

@@ -4,12 +4,15 @@ Format 1 saved an estimator's attributes as they were. The pieces that have sinc
 replaced live on here, only to score, under names that later formats can save again.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._models.head import Head
@@ -17,28 +20,39 @@ from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._saved.parts import Part, PlainModule
 from sklearn_unsuprisk._saved.state import KIND, from_plain, to_plain
 from sklearn_unsuprisk._table.reading import Table
-from sklearn_unsuprisk._training.rows import apply_module
+from sklearn_unsuprisk._table.vectors import flatten
+from sklearn_unsuprisk._training.net import Net
+from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, apply_module, as_input
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._tuned import Correction, TunedModel
+from sklearn_unsuprisk.detect._explain import in_batches
+from sklearn_unsuprisk.detect._review import HeldOutScores
+from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
+from sklearn_unsuprisk.ratio._images import as_images
+from sklearn_unsuprisk.ratio._training import mean_output
 
 State = dict[str, Any]
 
-_REPLACED = {"Projection", "TableScore"}
+_REPLACED = {"Blend", "Closeness", "Projection", "TableScore"}
 
 
 def migrate(estimator: Any, saved: State) -> State:
     """Return a format-1 state in the current format."""
-    if "RiskClassifier" in [base.__name__ for base in type(estimator).__mro__]:
-        saved = _renamed(saved)
-    parameters = {name: saved.pop(name) for name in estimator._get_param_names() if name in saved}
-    state = from_plain(saved, None)
+    saved = _renamed(saved)
+    # Every parameter that has been added since means "as before" at None.
+    parameters = {name: saved.pop(name, None) for name in estimator._get_param_names()}
+    state = from_plain(saved, None) | {"parameters": parameters}
     if "net_" in state:  # it was fitted
         shape = state.pop("_row_shape", None)
         state["_table"] = None if shape is None else Table(shape)
         for base in type(estimator).__mro__:
             _MIGRATIONS.get(base.__name__, lambda state: None)(state)
     fitted = {name: state.pop(name) for name in estimator._schema if name in state}
-    return {"parameters": parameters, "fitted": to_plain(fitted), "others": to_plain(state)}
+    return {
+        "parameters": state.pop("parameters"),
+        "fitted": to_plain(fitted),
+        "others": to_plain(state),
+    }
 
 
 def _renamed(value: Any) -> Any:
@@ -122,9 +136,155 @@ class Format1Features(Part):
     coordinates = of_cells
 
 
+@dataclass
+class Format1Input(Part):
+    """Stands in for a ratio's `NetworkInput`."""
+
+    projection: Format1Projection
+    kind: str
+
+    def __call__(self, cells: Rows) -> Rows:
+        """Return the networks' input."""
+        if self.kind == "table":
+            return apply_module(self.projection, cells)
+        return as_images(cells) if self.kind == "image" else cells
+
+
+class Format1Closeness(PlainModule):
+    """Negative log of the mean distance to each group's nearest anchor: core, then known."""
+
+    weight: Tensor
+    anchors: Tensor
+    floor: Tensor
+
+    def __init__(self, n_features: int, core_shape: list[int], known_shape: list[int]) -> None:
+        super().__init__(n_features=n_features, core_shape=core_shape, known_shape=known_shape)
+        self.shapes = [core_shape, known_shape][: 2 if known_shape[0] else 1]
+        anchors = (sum(map(math.prod, self.shapes)), n_features)
+        _buffers(self, weight=n_features, anchors=anchors, floor=len(self.shapes))
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        """Return the closeness of each row."""
+        distances = torch.cdist(scaled * self.weight, self.anchors).clamp(min=1e-4)
+        parts = zip(distances.split(list(map(math.prod, self.shapes)), 1), self.shapes, strict=True)
+        means = [part.unflatten(1, shape).amin(2).mean(1) for part, shape in parts]
+        return -(torch.column_stack(means) + self.floor).log()
+
+
+class Format1Blend(PlainModule):
+    """A weighted sum of the core's, the known rows' and the ratio's terms, or of the first."""
+
+    shares: Tensor
+    center: Tensor
+    spread: Tensor
+    ceiling: Tensor
+    edge: Tensor
+    floor: Tensor
+    fence: Tensor
+
+    def __init__(self, n_terms: int, is_wary: bool) -> None:
+        super().__init__(n_terms=n_terms, is_wary=is_wary)
+        _buffers(self, shares=n_terms, center=n_terms, spread=n_terms)
+        _buffers(self, ceiling=(), edge=(), floor=(), fence=())
+
+    def forward(self, terms: Tensor) -> Tensor:
+        """Return the scores."""
+        scaled = (terms - self.center) / self.spread
+        scaled[:, 2:] = self.ceiling - softplus(self.ceiling - scaled[:, 2:], beta=2)
+        beyond = (self.edge - terms[:, :2][:, -1]).relu()
+        scores = scaled @ self.shares - beyond * (1.5 + beyond)
+        if not self.config["is_wary"]:
+            return scores
+        is_low = torch.tanh(5 * (self.floor - scores).relu())
+        is_far = torch.tanh(5 * (self.fence - scaled[:, :2].amax(1)).relu())
+        depth = is_low.maximum(is_far) * (0.1 + softplus(1 - scaled[:, 0]))
+        return scores.maximum(self.floor).lerp(self.floor, is_far) - depth
+
+
+@dataclass
+class Format1Score(Part):
+    """Stands in for the detector's `Score`."""
+
+    inputs: Format1Input
+    closeness: Format1Closeness
+    blend: Format1Blend | None
+    net: Net | None
+    # The divergence and its bound, for the pure ratio.
+    criterion: list[Any]
+    baselines: Rows
+    evidence: Evidence
+
+    def __call__(self, cells: Rows) -> np.ndarray:
+        """Return the scores of a batch."""
+        terms = [] if self.net is None else [mean_output(self.net, self.inputs(cells))]
+        if self.blend is None:
+            criterion = NonNegativeBregmanLoss(*self.criterion)
+            return criterion.log_ratio(torch.tensor(terms[0])).numpy()
+        closeness = self.closeness(self._scaled(cells)).cpu().numpy()
+        return apply_module(self.blend, np.column_stack([closeness, *terms]))
+
+    def explain(self, cells: Rows) -> np.ndarray:
+        """Return Shapley values against the nearest baseline, sampled as that release did."""
+        nearest = torch.cdist(self._scaled(cells), self._scaled(self.baselines)).argmin(1)
+        rows, baselines = flatten(cells), flatten(self.baselines[nearest.cpu().numpy()])
+        size = np.abs(rows - baselines) / self.inputs.projection.scale.cpu().numpy()
+        n_steps, total, rng = min(rows.shape[1], 64), 0.0 * rows, np.random.default_rng(0)
+        for order in (rng.permutation(rows.shape[1]) % n_steps for _ in range(4)):
+            for step_of in (order, n_steps - 1 - order):
+                is_changed = step_of < np.arange(n_steps + 1)[:, None]
+                path = np.where(is_changed, rows[:, None], baselines[:, None])
+                scores = in_batches(self, path.reshape(-1, *cells.shape[1:]))
+                step_size = size @ np.diff(is_changed, axis=0).T
+                gains = np.diff(scores.reshape(len(rows), -1)) / np.where(step_size, step_size, 1)
+                total += gains[:, step_of] * size
+        return total / 8
+
+    def _scaled(self, cells: Rows) -> Tensor:
+        return self.inputs.projection(as_input(self.inputs.projection, cells))
+
+
+def _network_input(state: State) -> Format1Input:
+    is_table = state["net_"] is None or type(state["net_"].module_).__name__ == "FoldMLPs"
+    is_built_in = state.pop("_is_built_in")
+    kind = "table" if is_table else "image" if is_built_in else "module"
+    return Format1Input(state.pop("_projection"), kind)
+
+
+def _ratio(state: State) -> None:
+    state["_input"] = _network_input(state)
+
+
+def _detector(state: State) -> None:
+    shares, held = state["blend_"], state["_reservoir"]
+    state["_score"] = Format1Score(
+        _network_input(state),
+        state.pop("_closeness"),
+        state.pop("_blend"),
+        state.pop("net_"),
+        [state.pop("_divergence", None), state["upper_bound_"]],
+        state.pop("_baselines"),
+        _without_figures(shares),
+    )
+    state["_held_out"] = HeldOutScores(np.empty(0, np.uint64), np.empty(0))
+    if sparse.issparse(held["X"]) and held["X"].shape[1] <= MAX_DENSE_COLUMNS:
+        held["X"] = held["X"].toarray()
+
+
+def _text(state: State) -> None:
+    share = 0.5 if state["post_tuned_"] else 0.2
+    share = 1.0 if state["parameters"]["strategy"] == "published" else share
+    state["_evidence"] = _without_figures({"contexts": share, "embedding": 1 - share})
+    state["_vocabulary"] = state["_fitted_texts"] = None
+    del state["_table"]
+
+
+def _without_figures(weights: dict[str, float]) -> Evidence:
+    return Evidence(list(weights), np.full(len(weights), np.nan), np.array([*weights.values()]))
+
+
 def _classifier(state: State) -> None:
     chosen = "risk" if state.get("action_", "risk") == "risk" else "model"
-    state["_evidence"] = Evidence([chosen], np.full(1, np.nan), np.ones(1))
+    state["_evidence"] = _without_figures({chosen: 1.0})
     state["_saw_labels"] = False
 
 
@@ -146,6 +306,9 @@ def _post_tuned(state: State) -> None:
 
 
 _MIGRATIONS = {
+    "DensityRatioEstimator": _ratio,
+    "D3REOutlierDetector": _detector,
+    "CVDDOutlierDetector": _text,
     "RiskClassifier": _classifier,
     "UnsupervisedRiskClassifier": _unsupervised,
     "PostTunedClassifier": _post_tuned,

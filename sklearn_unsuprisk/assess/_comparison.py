@@ -66,6 +66,7 @@ class Comparison:
             others = self.model.map_inputs(self.model.logits, take_rows(X, self.tuning.others))
             self.logits = np.r_[self.logits, others]
         # How many rows of X each stands for.
+        codes = self.tuning.codes
         is_labeled = codes[self.tuning.rows] >= 0
         drawn = np.bincount(is_labeled, minlength=2).clip(min=1)
         self.worth = (np.bincount(codes >= 0, minlength=2) / drawn)[is_labeled.astype(int)]

@@ -57,9 +57,12 @@ def _from_reference(comparison: Comparison) -> Estimates:
 def _under_drift(comparison: Comparison) -> Estimates:
     """The model is taken to be as good as before only where its adapted copies agree with it."""
     old, apparent = comparison.old_shares, comparison.quantified.shares
-    # The more the rows have drifted, the less the model's view of the shares counts.
-    shares = old + np.clip(2 - 2 * comparison.beyond_shares.auroc, 0, 1) ** 2 * (apparent - old)
-    tuning = comparison.tuning
+    tuning, reference = comparison.tuning, comparison.tuning.seen.sample.reference
+    assert reference is not None
+    # The model's view of the shares counts if the drift is faint, or passes the model by.
+    moved = np.mean(reference.align(apparent)[0].argmax(1) != tuning.seen.logits.argmax(1))
+    trust = np.clip([2 - 2 * comparison.beyond_shares.auroc, 1 - moved / MOVED], 0, 1).max() ** 2
+    shares = old + trust * (apparent - old)
     adapted = tuning.pool(CANDIDATES, shares, uses_labels=False).probabilities
     doubt = np.mean(adapted.argmax(1) != tuning.seen.logits.argmax(1))
     before = comparison.accuracy_before
@@ -105,22 +108,27 @@ def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
     left = (np.square(spread - slope * guessed_spread).sum(0) + 1) / (np.square(spread).sum(0) + 1)
     n_effective = 1 / (left / len(labeled) + (1 - left) / len(population))
 
+    def with_known(values: np.ndarray) -> np.ndarray:
+        """The labeled rows of X need no estimate, if they are all here."""
+        is_whole = len(labeled) == np.sum(tuning.codes != UNLABELED)
+        known = is_whole * len(labeled) / len(tuning.codes)
+        return known * truth.mean(0)[:, None] + (1 - known) * values
+
     if _look_random(comparison, pooled):
-        n_labeled = np.sum(tuning.codes != UNLABELED)
-        # The labeled rows of X need no estimate.
-        known = len(labeled) / len(tuning.codes) * (len(labeled) == n_labeled)
         # The tuned model is steadier while labels are few, but only the correction is unbiased.
-        estimate = np.average([believed.mean(0), corrected], 0, [MIX, len(labeled)])
-        estimate[1:] = estimate[1:].clip(min=0) / estimate[1:].clip(min=0).sum()
-        values = np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]
-        return Estimates(known * truth.mean(0)[:, None] + (1 - known) * values, "random labels")
+        estimate = np.average([believed.mean(0), corrected], 0, [MIX, len(labeled)]).clip(min=0)
+        estimate[1:] /= estimate[1:].sum()
+        return Estimates(
+            with_known(np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]), "random labels"
+        )
     estimate, blind = believed.mean(0), without_labels(comparison).values
-    low, high = _wilson(estimate, min(len(labeled), 50) / 2).T
-    values = np.c_[estimate, np.minimum(low, blind[:, 1]), np.maximum(high, blind[:, 2])]
-    return Estimates(values, "picked labels")
+    values = with_known(np.c_[estimate, _wilson(estimate, min(len(labeled), 50) / 2)])
+    low, high = np.minimum(values[:, 1], blind[:, 1]), np.maximum(values[:, 2], blind[:, 2])
+    return Estimates(np.c_[values[:, 0], low, high], "picked labels")
 
 
 MIX = 150
+MOVED = 0.1
 
 
 def _look_random(comparison: Comparison, pooled: Pooled) -> bool:

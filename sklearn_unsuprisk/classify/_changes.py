@@ -26,11 +26,10 @@ class Change:
     head: Head | None = None
     correction: Correction | None = None
 
-    def logits(self, seen: ModelSample, inputs: Rows) -> np.ndarray:
-        """Return the changed model's logits for some inputs."""
+    def logits(self, seen: ModelSample, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        """Return the changed model's logits for some inputs, given its present ones."""
         if self.head is not None:
             return self.head(seen.model.features(inputs))
-        logits = seen.model.logits(inputs)
         return logits if self.correction is None else self.correction(logits, inputs)
 
     def shift(self, offsets: np.ndarray) -> None:

@@ -76,8 +76,13 @@ def pool(
             population = population + shift_offsets(
                 population, old, guess, len(rows), ALPHA * len(old)
             )
-        shares = scores.shrunk(softmax(population).mean(0))
-    logits += matching_offsets(logits[:n_population], shares)
+        logits += population[0] - logits[0]
+        # A few steps only, so that rows which are clearly of one class stay there.
+        evened = scores.shrunk(softmax(population).mean(0))
+        for _ in range(3):
+            logits += np.log(evened / (softmax(logits[:n_population]).mean(0) + 1e-9))
+    else:
+        logits += matching_offsets(logits[:n_population], shares)
     accuracy = np.mean(tried.argmax(2) == codes[rows], axis=1)
     evidence = Evidence(names, accuracy, weights / weights.sum() if weights.any() else prior)
     return Pooled(problem, softmax(logits), evidence, rows, scores)

@@ -123,8 +123,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         The shares that were used or found; for two classes, that of ``classes_[0]``.
 
     net_ : skorch.NeuralNet or None
-        After training on the risk, its history and the last layer. Otherwise the net that trained the base from
-        None or a module class, or None.
+        After training on the risk, its history and the last layer. Otherwise the net
+        that trained the base from None or a module class, or None.
 
     n_features_in_ : int
         Number of columns seen in `fit`, if `X` had columns.

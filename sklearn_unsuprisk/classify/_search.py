@@ -58,14 +58,16 @@ def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer)
     # Equal shares tie each start with its mirror image; rounding must not pick between them.
     best = int(np.argmax(costs <= costs.min() + 1e-4))
 
-    found = {"risk": (scores[best], max(_gaussian_gain(axes, split) for split in splits))}
-    if len(shares) > 2 and GRAPH:
-        found = {"graph": (np.log(graph.diffuse(starts[0], 0.7, 3) + 1e-2), gains.max())}
+    # Starts end near each other, at about the same cost. Their mean is steadier than the best.
+    is_alike = np.array([np.sum(split * splits[best]) for split in splits]) > ALIKE * len(rows)
+    linear = np.average(scores, axis=0, weights=is_alike * np.exp((costs[best] - costs) / TEMP))
+
+    found = {"risk": (linear, max(_gaussian_gain(axes, split) for split in splits))}
     # A covariance for each group needs several rows for each axis.
     if shares.min() * len(rows) >= 3 * axes.shape[1]:
         radius = np.sum(rows**2 / (rows.var(0) + 0.01), axis=1)
         shells = np.outer(radius - radius.mean(), np.linspace(-1, 1, len(shares)))
-        rivals = [_by_spread(axes, start, shares) for start in (scores[best], shells, -shells)]
+        rivals = [_by_spread(axes, start, shares) for start in (linear, shells, -shells)]
         found["spread"] = max(rivals, key=lambda rival: round(rival[1], 3))
     gains = np.array([gain for _, gain in found.values()])
     winner = int(np.argmax(gains.clip(min=1e-3) / [1, SPREAD_MARGIN][: len(gains)]))
@@ -87,7 +89,7 @@ def _starts(
     starts = []
     for view in views * REP:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            clusters = KMeans(n_classes, n_init=N_INIT, random_state=trainer.seed()).fit(view)
+            clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
         by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
         logits = -np.square(clusters.transform(view))[:, by_size[np.argsort(np.argsort(shares))]]
         starts.append(_split(logits, shares))
@@ -101,7 +103,8 @@ def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 SPLIT = 20
-N_DIFF, KEEP, REP, N_INIT, GRAPH = 3, 2, 2, 1, False
+ALIKE, TEMP = 0.75, 0.03
+N_DIFF, KEEP, REP = 3, 2, 2
 
 
 def _by_spread(

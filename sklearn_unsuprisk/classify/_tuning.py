@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._shares import as_p0
@@ -70,6 +71,23 @@ class Tuning:
         self.seen = self._see(self.base)
         self.logits = self.seen.logits[: self.n_population]
         self.has_labels = bool(np.any(self.codes != UNLABELED))
+        if self._labels_are_mistakes():
+            warnings.warn(
+                "The model gets nearly every labeled row wrong, so they were probably picked "
+                "as its mistakes, or their classes are swapped. Learning from them alone would turn "
+                "the model around, so they are ignored. Label random or suggested rows.",
+                stacklevel=6,
+            )
+            self.codes = self.codes.clip(max=UNLABELED)
+            self.__post_init__()
+
+    def _labels_are_mistakes(self) -> bool:
+        codes = self.codes[self.sampled]
+        is_right = (self.seen.logits.argmax(1) == codes)[codes != UNLABELED]
+        is_picked = self.retrain is None and np.any(self.codes == UNLABELED) and len(is_right) > 0
+        # Even a model that guesses would do better.
+        chance = binom.cdf(is_right.sum(), len(is_right), 1 / len(self.base.classes))
+        return bool(is_picked and is_right.mean() < 0.05 and chance < 0.01)
 
     def run(self, strategy: str, tune: str) -> Outcome:
         """Change the model as the estimator's settings ask."""
@@ -121,8 +139,7 @@ class Tuning:
             action = "risk" if strategy == "risk" else change.action
             outcome = Outcome(action, found if shares is None else shares, pooled.evidence)
             outcome.history = pooled.problem.history
-        after = self._place(change, shares)
-        outcome.changed_share = float(np.mean(after.argmax(1) != self.logits.argmax(1)))
+        outcome.changed_share = self._place(change, shares)
         if change.head is not None:
             self.seen.model.set_head(change.head)
         self.base.correction = change.correction
@@ -147,24 +164,28 @@ class Tuning:
         has_many_dimensions = risk.prior(self._pose(self.codes[self.sampled], own))
         return [model.CANDIDATE, risk.CANDIDATE] if has_many_dimensions else [], own
 
-    def _place(self, change: Change, shares: np.ndarray | None) -> np.ndarray:
-        """Set the offsets on all the rows drawn, and return the sampled population's logits."""
-        after = change.logits(self.seen, self.seen.inputs)[: self.n_population]
-        if shares is None:
-            return after
-        logits = after
-        if len(self.others):
-            X, see = take_rows(self.X, self.others), self.seen
-            logits = np.r_[after, see.model.map_inputs(lambda rows: change.logits(see, rows), X)]
-        offsets = matching_offsets(logits, shares)
-        offsets += rescuing_offsets(self.logits, after + offsets, shares)
-        change.shift(offsets)
-        return after + offsets
+    def _place(self, change: Change, shares: np.ndarray | None) -> float:
+        """Set the offsets on all the rows drawn, and return the share whose class changes."""
+        seen, before = self.seen, self.logits
 
-    def _see(self, base: TunedModel) -> ModelSample:
+        def old_and_new(inputs: Rows) -> np.ndarray:
+            logits = seen.model.logits(inputs)
+            return np.stack([logits, change.logits(seen, inputs, logits)], axis=1)
+
+        after = change.logits(seen, seen.inputs, seen.logits)[: self.n_population]
+        if shares is not None:
+            if len(self.others):
+                both = seen.model.map_inputs(old_and_new, take_rows(self.X, self.others))
+                before, after = np.r_[before, both[:, 0]], np.r_[after, both[:, 1]]
+            offsets = matching_offsets(after, shares)
+            offsets += rescuing_offsets(before, after + offsets, shares)
+            change.shift(offsets)
+            after = after + offsets
+        return float(np.mean(after.argmax(1) != before.argmax(1)))
+
+    def _see(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
         model = base.view(self.trainer.mixed_precision)
         inputs = model.inputs(take_rows(self.X, self.sampled))
-        earlier = getattr(self, "seen", None)
         if earlier is not None and earlier.has_inputs(inputs):
             return replace(earlier, model=model, logits=model.logits(inputs))
         seen = ModelSample.of(model, inputs, self.n_population, self.trainer.rng)
@@ -177,7 +198,7 @@ class Tuning:
         if self.retrain is not None and len(hidden) and np.any(visible != UNLABELED):
             codes = self.codes.copy()
             codes[hidden] = UNLABELED
-            seen = self._see(self.retrain(codes, self.trainer.unobserved())[0])
+            seen = self._see(self.retrain(codes, self.trainer.unobserved())[0], seen)
         return Problem(
             seen.sample,
             visible,

@@ -91,7 +91,8 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     max_samples : int, default=50_000
         The offsets are set on a random sample of at most this many rows, and the built-in
-        model is found on at most 2,500 of them and as many labeled ones. A `module` trains on all rows.
+        model is found on at most 2,500 of them and as many labeled ones. A `module` trains
+        on all rows.
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. None is SGD with
