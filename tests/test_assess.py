@@ -88,9 +88,7 @@ def test_random_labels_give_an_interval_that_covers_and_beats_counting():
     assert np.mean(hits) >= 0.9 and np.median(widths) < 0.8
 
 
-@pytest.mark.parametrize(
-    "how", ["by class", "unevenly by class", "unsure", "mistakes", "one corner"]
-)
+@pytest.mark.parametrize("how", ["by class", "unevenly by class", "unsure", "one corner"])
 def test_picked_labels_never_give_a_falsely_tight_interval(how):
     X, y = many_blobs(1500, (0.7, 0.2, 0.1), distance=3)
     X[:, 5] += 2
@@ -98,11 +96,28 @@ def test_picked_labels_never_give_a_falsely_tight_interval(how):
         "by class": few_labels(y, 30) >= 0,
         "unevenly by class": (y == 2) | (np.arange(1500) < 60),
         "unsure": MODEL.predict_proba(X).max(1) < 0.6,
-        "mistakes": MODEL.predict(X) != y,
         "one corner": X[:, 4] > 1.5,
     }[how]
     report = assess(X, np.where(picked, y, -1))
     assert report.basis == "picked labels" and all(covers(report, X, y))
+
+
+def test_labels_of_mistakes_alone_are_not_learnt_from():
+    X, y = many_blobs(1500, distance=3)
+    labels = np.where(MODEL.predict(X) != y, y, -1)
+    with pytest.warns(UserWarning, match="picked as its mistakes"):
+        assert all(covers(assess(X, labels), X, y))
+    with pytest.warns(UserWarning, match="picked as its mistakes"):
+        tuned = PostTunedClassifier(FrozenEstimator(MODEL), unlabeled_label=-1).fit(X, labels)
+    assert tuned.score(X, y) == MODEL.score(X, y)
+
+
+def test_drift_that_passes_the_model_by_leaves_its_view_of_the_shares():
+    X, y = many_blobs(1500, (0.75, 0.15, 0.1), distance=3)
+    X[:, 5] += 2
+    report = assess(X)
+    assert report.basis == "guess" and all(covers(report, X, y))
+    assert report.shares.estimate[0] > 0.62
 
 
 def test_all_labels_give_the_exact_figures():

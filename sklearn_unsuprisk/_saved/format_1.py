@@ -48,11 +48,8 @@ def migrate(estimator: Any, saved: State) -> State:
         for base in type(estimator).__mro__:
             _MIGRATIONS.get(base.__name__, lambda state: None)(state)
     fitted = {name: state.pop(name) for name in estimator._schema if name in state}
-    return {
-        "parameters": state.pop("parameters"),
-        "fitted": to_plain(fitted),
-        "others": to_plain(state),
-    }
+    del state["parameters"]
+    return {"parameters": parameters, "fitted": to_plain(fitted), "others": to_plain(state)}
 
 
 def _renamed(value: Any) -> Any:

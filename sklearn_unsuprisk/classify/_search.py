@@ -37,7 +37,9 @@ def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer)
     """Return the linear head of least risk, unless groups that differ in spread fit far better."""
     unit = sample.features[:, 0].std() or 1.0
     rows, graph = sample.features / unit, sample.graph
-    starts = _starts(rows, graph.smoothest_scores(len(shares) + 2, trainer.rng), shares, trainer)
+    starts = _starts(
+        rows, graph.smoothest_scores(len(shares) + EXTRA, trainer.rng), shares, trainer
+    )
     axes = rows[:, :N_AXES]
     if len(shares) > 2:
         for _ in range(N_DIFF):
@@ -84,7 +86,7 @@ def _starts(
         lines = np.c_[rows[:, :3], smooth]
         return np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines.T])
     smooth = smooth / (smooth.std(0) + 1e-12)
-    views = [rows, smooth[:, : n_classes - 1], smooth[:, :n_classes], smooth]
+    views = [rows, smooth[:, : n_classes - 1], smooth[:, :n_classes], smooth[:, : n_classes + 2]]
     views[2:] = [view / (np.linalg.norm(view, axis=1, keepdims=True) + 1e-12) for view in views[2:]]
     starts = []
     for view in views * REP:
@@ -103,6 +105,7 @@ def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 SPLIT = 20
+EXTRA = 2
 ALIKE, TEMP = 0.75, 0.03
 N_DIFF, KEEP, REP = 3, 2, 2
 
