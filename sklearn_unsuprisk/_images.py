@@ -29,8 +29,8 @@ def check_images(X: Rows) -> list[Any]:
     return images
 
 
-def read_image(source: Any, row: int) -> "Image":
-    """Return an upright RGB image. Errors name the file, or else the `row`."""
+def read_image(source: Any, row: int | None = None) -> "Image":
+    """Return an upright RGB image. Errors name the file and any `row`."""
     pillow = import_extra("PIL.Image", "image")
     try:
         if isinstance(source, str | PathLike | bytes):
@@ -39,8 +39,9 @@ def read_image(source: Any, row: int) -> "Image":
         return _as_rgb(source if isinstance(source, pillow.Image) else _from_array(source))
     # Pillow reports some broken files by a SyntaxError.
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
-        name = f"{source} (row {row})" if isinstance(source, str | PathLike) else f"row {row}"
-        raise ValueError(f"Cannot read the image in {name}: {error}") from error
+        name = source if isinstance(source, str | PathLike) else "an image"
+        place = "" if row is None else f" in row {row}"
+        raise ValueError(f"Cannot read {name}{place}: {error}") from error
 
 
 def _as_rgb(image: "Image") -> "Image":

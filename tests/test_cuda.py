@@ -13,10 +13,17 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import sparse
 from simulated_cuda import simulated_cuda
+from sklearn.frozen import FrozenEstimator
 from support import auroc, blobs, documents, small_net, word_table
-from tiny_models import pictures, save_image_model
+from tiny_models import pictures, save_image_model, save_text_model
+from torch import nn
+from transformers import (
+    AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
+    pipeline,
+)
 
-from sklearn_unsuprisk import CVDDOutlierDetector, ImageEncoder
+from sklearn_unsuprisk import CVDDOutlierDetector, ImageEncoder, PostTunedClassifier
 
 X, y = blobs(300)
 TEXTS = documents("oil", 20, seed=1) + documents("sport", 20)
@@ -100,6 +107,58 @@ def test_sparse_rows_with_mixed_precision(cuda, case):
     )
     scores = check_on_cuda(cuda, on_gpu, rows, atol=0.1)
     assert np.corrcoef(on_cpu.score_samples(rows), scores)[0, 1] > 0.9
+
+
+class Recurrent(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            self.lstm = nn.LSTM(1, 8, num_layers=2, dropout=dropout, batch_first=True)
+            self.last = nn.Linear(8, 1)
+
+    def forward(self, X):
+        return self.last(self.lstm(X[..., None])[0][:, -1])
+
+
+def test_all_weights_of_an_lstm_train_without_dropout(cuda):
+    with_dropout, without = (
+        PostTunedClassifier(
+            Recurrent(dropout),
+            p0=0.3,
+            strategy="published",
+            tune="all",
+            max_epochs=3,
+            device="cuda",
+            random_state=0,
+        ).fit(X)
+        for dropout in (0.5, 0.0)
+    )
+    assert_allclose(with_dropout.score_samples(X), without.score_samples(X), atol=1e-5)
+    lstm = with_dropout.estimator_.lstm
+    assert (lstm.training, lstm.dropout) == (False, 0.5)
+    assert not torch.equal(lstm.weight_hh_l0.cpu(), Recurrent(0.5).lstm.weight_hh_l0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "hold", "tune"),
+    [("bert", FrozenEstimator, "auto"), ("gpt2", lambda p: p, "all"), ("vit", lambda p: p, "all")],
+    ids=["frozen", "decoder", "images"],
+)
+def test_a_pipeline_on_the_gpu(cuda, kind, hold, tune, tmp_path):
+    task, rows = "text-classification", TEXTS
+    if kind == "vit":
+        task, rows = "image-classification", np.r_[pictures("red", 20), pictures("blue", 20)]
+        folder = save_image_model(tmp_path, kind, AutoModelForImageClassification)
+    else:
+        folder = save_text_model(tmp_path, kind, AutoModelForSequenceClassification)
+    classify, truth = pipeline(task, folder, device="cpu"), np.repeat([0, 1], 20)
+    classify.device = classify.model.to("cuda").device
+    tuned = PostTunedClassifier(
+        hold(classify), tune=tune, max_epochs=1, device="cuda", random_state=0
+    ).fit(rows, truth)
+    assert np.mean((check_on_cuda(cuda, tuned, rows) > 0) == truth) > 0.9
+    assert classify.model.device.type == classify.device.type == "cuda"
 
 
 @pytest.mark.parametrize("encoder", ["table", "transformer"])

@@ -129,7 +129,7 @@ def test_an_unreadable_file_is_named(encoder, tmp_path, damage):
     paths[3].unlink()
     if damage != "missing":
         paths[3].write_bytes(b"not an image" if damage == "text" else content[:200])
-    with pytest.raises(ValueError, match=r"3\.png \(row 3\)"):
+    with pytest.raises(ValueError, match=r"3\.png in row 3"):
         encoder.transform(paths)
 
 

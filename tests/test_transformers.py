@@ -102,4 +102,6 @@ def test_a_real_sentiment_model():
     tuned = PostTunedClassifier(classify, p0=0.2).fit(texts)
     assert tuned.last_layer_ == "classifier"
     assert tuned.score(texts, np.arange(25) < 20) > 0.9
-    assert estimate_prior(classify, texts[:10] + texts[-5:]) == pytest.approx(1 / 3, abs=0.02)
+    assert estimate_prior(classify, texts[:10] + texts[-5:], training_p0=0.44) == pytest.approx(
+        1 / 3, abs=0.02
+    )

@@ -14,19 +14,24 @@ from skorch import NeuralNet
 from torch import nn
 
 from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.preprocessors import is_decoder, takes_images
 from sklearn_unsuprisk._models.scikit import (
     LinearModel,
     Perceptron,
     Piped,
     ScoreOnly,
+    last_step,
     transform_for_last_step,
 )
 from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel, with_last_layer
 from sklearn_unsuprisk._models.transformer import (
+    DecoderModel,
+    ImageModel,
     TransformerModel,
     is_transformer,
 )
 from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, is_fitted, take_rows
+from sklearn_unsuprisk._training.rows import placement
 from sklearn_unsuprisk._validation import Rows
 
 
@@ -74,6 +79,22 @@ def _placed(model: Any, device: torch.device) -> Any:
     return model
 
 
+def on_cpu(model: Any) -> Any:
+    """Return the model or, if it holds a network on a GPU, a copy that loads without one."""
+    last = last_step(unwrap(model))
+    network = getattr(last, "module_", last) if isinstance(last, NeuralNet) else last
+    if not isinstance(network, nn.Module) or placement(network)[1].type == "cpu":
+        return model
+    if isinstance(model, FrozenEstimator):
+        return FrozenEstimator(on_cpu(model.estimator))
+    moved = private_copy(model, torch.device("cpu"))
+    if is_transformer(model) and not isinstance(model, nn.Module):
+        pipeline = copy.copy(model)
+        pipeline.model, pipeline.device = moved, moved.device
+        return pipeline
+    return moved
+
+
 def locate_layer(
     model: Any, X: Rows, named: str | None, tokenizer: Any
 ) -> tuple[Any, LastLayer | None]:
@@ -100,7 +121,9 @@ def view(
     if isinstance(model, Pipeline):
         return Piped(model, view(model.steps[-1][1], layer, tokenizer, mixed_precision))
     if is_transformer(model) and tokenizer is not None:
-        return TransformerModel(model, layer or LastLayer(""), tokenizer, mixed_precision)
+        reads_text = DecoderModel if is_decoder(model) else TransformerModel
+        kind = ImageModel if takes_images(model) else reads_text
+        return kind(model, layer or LastLayer(""), tokenizer, mixed_precision)
     if isinstance(model, nn.Module):
         return TorchModel(model, layer or LastLayer(""), mixed_precision)
     if (

@@ -37,25 +37,12 @@ class LastLayer(Part):
     offset: float = 0.0
 
 
-class _Call(NamedTuple):
+class LayerCall(NamedTuple):
+    """What went into a linear layer, and what came out."""
+
     name: str
     input: Tensor
     output: Tensor
-
-
-def _run(module: nn.Module, inputs: Any, layers: dict[str, nn.Linear]) -> tuple[Any, list[_Call]]:
-    """Return the module's output, and the calls that it made to `layers`."""
-    calls, thread = [], threading.get_ident()
-    names = {layer: name for name, layer in layers.items()}
-
-    def record(layer: Any, args: tuple[Tensor, ...], output: Tensor) -> None:
-        if threading.get_ident() == thread:  # others may be scoring with the same module
-            calls.append(_Call(names[layer], args[0], output.clone()))
-
-    with ExitStack() as hooks:
-        for layer in names:
-            hooks.enter_context(layer.register_forward_hook(record))
-        return module(**inputs) if isinstance(inputs, dict) else module(inputs), calls
 
 
 def _as_matrix(output: Any, n_rows: int) -> Tensor:
@@ -90,17 +77,21 @@ def _relation(own: Tensor, output: Tensor) -> tuple[float, float] | None:
 class _Logits(nn.Module):
     """Gives the last layer's output, with dropout and batch statistics left off."""
 
-    def __init__(self, module: nn.Module, layer: LastLayer, order: list[int]) -> None:
+    def __init__(self, view: "TorchModel") -> None:
         super().__init__()
-        self.module, self.layer, self.order = module, layer, order
+        self.module, self.view = view.model, view
 
     def train(self, mode: bool = True) -> "_Logits":
         return self
 
     def forward(self, inputs: Any) -> Tensor:
-        layers: Any = {self.layer.name: self.module.get_submodule(self.layer.name)}
-        own = _run(self.module, inputs, layers)[1][-1].output
-        return class_logits(self.layer.scale * own + self.layer.offset)[:, self.order]
+        with ExitStack() as restore:
+            # cuDNN computes a recurrent layer's gradients only in training mode.
+            for part in self.module.modules():
+                if isinstance(part, nn.RNNBase):
+                    restore.callback(vars(part).update, training=False, dropout=part.dropout)
+                    part.training, part.dropout = True, 0.0
+            return self.view.run_to_logits(inputs)
 
 
 class TorchModel(Tunable):
@@ -144,6 +135,25 @@ class TorchModel(Tunable):
     def _source(self, X: Rows) -> Source:
         return RowSource(check_numeric(X), self.model)
 
+    def run(self, inputs: Any, layers: dict[str, nn.Linear]) -> tuple[Any, list[LayerCall]]:
+        """Return the module's output, and the calls that it made to `layers`."""
+        calls, thread = [], threading.get_ident()
+        names = {layer: name for name, layer in layers.items()}
+
+        def record(layer: Any, args: tuple[Tensor, ...], output: Tensor) -> None:
+            if threading.get_ident() == thread:  # others may be scoring with the same module
+                calls.append(LayerCall(names[layer], args[0], output.clone()))
+
+        with ExitStack() as hooks:
+            for layer in names:
+                hooks.enter_context(layer.register_forward_hook(record))
+            return self.model(**inputs) if isinstance(inputs, dict) else self.model(inputs), calls
+
+    def run_to_logits(self, inputs: Any) -> Tensor:
+        """Return a batch's logits, one for each class."""
+        own = self.run(inputs, self._layers)[1][-1].output
+        return class_logits(self.layer.scale * own + self.layer.offset)[:, self._order]
+
     def find_last_layer(self, X: Rows, named: str | None) -> LastLayer | None:
         """Run a few rows, and return the linear layer that gives the output."""
         linear = {n: m for n, m in self.model.named_modules() if isinstance(m, nn.Linear)}
@@ -151,7 +161,7 @@ class TorchModel(Tunable):
             raise ValueError(f"last_layer={named!r} is not among the linear layers {list(linear)}.")
         rows, inputs = next(self._batches(X))
         with torch.no_grad():
-            output, calls = _run(self.model, inputs, linear)
+            output, calls = self.run(inputs, linear)
         output = _as_matrix(output, len(rows))
         calls = [call for call in calls if named in (None, call.name)]
         for call in reversed(calls):
@@ -168,7 +178,7 @@ class TorchModel(Tunable):
         order, parts = [], []
         with torch.no_grad(), autocast(placement(self.model)[1], self.mixed_precision):
             for rows, inputs in self._batches(X):
-                part = _run(self.model, inputs, self._layers)[1][-1].input.reshape(len(rows), -1)
+                part = self.run(inputs, self._layers)[1][-1].input.reshape(len(rows), -1)
                 order.append(rows)
                 parts.append(part.to(torch.promote_types(part.dtype, torch.float32)).cpu().numpy())
         features = np.concatenate(parts)[np.argsort(np.concatenate(order))]
@@ -203,7 +213,9 @@ class TorchModel(Tunable):
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
         if not any(p.requires_grad for p in self.model.parameters()):
             self.model.requires_grad_()
-        return _Logits(self.model, self.layer, self._order), self._source(X)
+        # Small steps are lost to rounding in half-precision weights.
+        self.model.to(torch.promote_types(placement(self.model)[0], torch.float32))
+        return _Logits(self), self._source(X)
 
 
 def with_last_layer(module: nn.Module, X: Rows) -> nn.Sequential:

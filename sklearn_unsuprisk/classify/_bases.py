@@ -16,8 +16,9 @@ from torch import nn
 
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
 from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy, unwrap
+from sklearn_unsuprisk._models.preprocessors import preprocessor_of
 from sklearn_unsuprisk._models.scikit import last_step
-from sklearn_unsuprisk._models.transformer import is_transformer, tokenizer_of
+from sklearn_unsuprisk._models.transformer import is_transformer
 from sklearn_unsuprisk._sklearn import check_method_params, count_rows, take_rows
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.net import Net, fit_interruptibly
@@ -52,8 +53,9 @@ def copy_trained(
     device = device or (
         placement(inner)[1] if isinstance(inner, nn.Module) else torch.device("cpu")
     )
-    tokenizer = tokenizer_of(estimator) if is_transformer(estimator) else None
-    model, layer = locate_layer(private_copy(estimator, device), X, last_layer, tokenizer)
+    model = private_copy(estimator, device)
+    tokenizer = preprocessor_of(estimator, model) if is_transformer(model) else None
+    model, layer = locate_layer(model, X, last_layer, tokenizer)
     copied = TunedModel(model, np.empty(0), layer, tokenizer)
     tunable = copied.view()
     classes = tunable.classes(labels)

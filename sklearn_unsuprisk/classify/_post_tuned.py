@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
-from skorch import NeuralNet
 
-from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, private_copy
+from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, on_cpu, unwrap
 from sklearn_unsuprisk._models.head import Head
-from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._models.preprocessors import takes_images
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
@@ -268,7 +267,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             raise ValueError(f"X has {count_rows(X)} sample(s); at least {1 + reset} are needed.")
         if reset:
             self._table = None
-        return validate_data(self, X, reset=reset, skip_check_array=True)
+        has_columns = not takes_images(unwrap(self.estimator))
+        return validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=has_columns)
 
     def _get_base(
         self, X: Rows, y: Any, reference: Any, fit_params: dict[str, Any], trainer: Trainer
@@ -432,17 +432,20 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         tuned = state["fitted"].get("_tuned", {}).get("fields", {})
-        for holder, name in ((tuned, "model"), (state["fitted"], "_base_model")):
-            net = last_step(holder.get(name))
-            if isinstance(net, NeuralNet) and str(net.device) != "cpu":
-                holder[name] = private_copy(holder[name], torch.device("cpu"))
+        for holder, name in (
+            (state["parameters"], "estimator"),
+            (state["fitted"], "_base_model"),
+            (tuned, "model"),
+        ):
+            if name in holder:
+                holder[name] = on_cpu(holder[name])
         return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = not is_trained(self.estimator)
         tags.input_tags.allow_nan = tags.input_tags.string = self.estimator is None
-        if isinstance(self.estimator, BaseEstimator):
+        if isinstance(unwrap(self.estimator), BaseEstimator):
             inner = get_tags(self.estimator).input_tags
             tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
         return tags
