@@ -164,11 +164,14 @@ def test_a_pipeline_on_the_gpu(cuda, kind, hold, tune, tmp_path):
 @pytest.mark.parametrize("encoder", ["table", "transformer"])
 def test_the_text_detector(cuda, encoder, tiny_bert):
     make = partial(CVDDOutlierDetector, word_table() if encoder == "table" else tiny_bert)
-    texts, known = documents("oil", 130) + documents("sport", 30, seed=2), np.arange(160) < 100
+    texts, known = documents("oil", 130), None
+    if encoder == "table":  # unlabeled outliers bring in post-tuning, which is slow to simulate
+        texts, known = texts + documents("sport", 30, seed=2), np.arange(160) < 100
     on_cpu, on_gpu = (
         make(device=device, max_epochs=2, random_state=0).fit(texts, known_inlier=known)
         for device in ("cpu", "cuda")
     )
+    assert on_gpu.post_tuned_ == (known is not None)
     assert np.corrcoef(on_cpu.score_samples(TEXTS), check_on_cuda(cuda, on_gpu, TEXTS))[0, 1] > 0.99
     assert set(on_gpu.explain("oil referee").index) == {"oil", "referee"}
 

@@ -1,5 +1,6 @@
 """The default base as a tunable model: a perceptron behind a reader of tables."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn_unsuprisk._table.columns import NUMBER, ONE_HOT
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Column, Table, check_table
 from sklearn_unsuprisk._training.batches import Source
+from sklearn_unsuprisk._training.rows import placement
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
 LAST_LAYER = LastLayer("layers.2")
@@ -66,7 +68,10 @@ class BuiltInModel(TorchModel):
         return self.reader(X)
 
     def features(self, inputs: Rows) -> np.ndarray:
-        return super().inputs(inputs)
+        if placement(self.model)[1].type == "cpu":
+            return super().inputs(inputs)
+        # Unscaled columns need float64, which is slower on most GPUs than on their host.
+        return TorchModel(copy.deepcopy(self.model).cpu(), LAST_LAYER).inputs(inputs)
 
     def network(self, X: Rows) -> tuple[nn.Module, Source]:
         return super().network(self.reader(X))

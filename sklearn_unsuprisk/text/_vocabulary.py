@@ -30,7 +30,8 @@ class Vocabulary(Part):
     """
 
     stop_words: list[str]
-    normal: sparse.csr_matrix
+    # The normal word sets: the values, columns and row starts of their sparse matrix.
+    normal: list[np.ndarray]
     whitening: np.ndarray
 
     @classmethod
@@ -44,9 +45,11 @@ class Vocabulary(Part):
         for rows in groups:
             # A block of the inverse, inverted, is what the other rows leave, plus the ridge.
             left_out[rows] = np.diag(np.linalg.inv(whitening[rows] @ whitening[rows].T)) - 1
-        return cls(sorted(stop_words), normal, whitening.astype(np.float32)), -np.log(left_out)
+        arrays = [normal.data, normal.indices, normal.indptr]
+        return cls(sorted(stop_words), arrays, whitening.astype(np.float32)), -np.log(left_out)
 
     def __call__(self, sets: sparse.csr_matrix) -> np.ndarray:
         """Return a value per word set, higher for normal ones."""
-        whitened = (sets @ self.normal.T).toarray() @ self.whitening
+        normal = sparse.csr_matrix(tuple(self.normal), (len(self.whitening), sets.shape[1]))
+        whitened = (sets @ normal.T).toarray() @ self.whitening
         return -np.log1p(-np.square(whitened).sum(1))
