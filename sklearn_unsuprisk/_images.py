@@ -22,8 +22,11 @@ def check_images(X: Rows) -> list[Any]:
         if column.shape[1] != 1:
             raise ValueError(f"X must have one column, of images or paths; got {column.shape[1]}.")
         X = column[:, 0]
-    if isinstance(X, str | bytes) or not hasattr(X, "__iter__"):
-        raise ValueError("X must be a list of images or paths. Put a single one in a list.")
+    is_one_array = getattr(X, "shape", ())[2:] in [(3,), (4,)]
+    if isinstance(X, str | bytes) or not hasattr(X, "__len__") or is_one_array:
+        raise ValueError(
+            "X must be a list of images or paths. Put a single image, or a generator's, in a list."
+        )
     if not (images := list(X)):
         raise ValueError("X holds no images.")
     return images

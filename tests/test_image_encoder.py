@@ -70,7 +70,6 @@ def test_every_form_of_an_image_gives_the_same_vector(encoder, tmp_path):
     names = list(map(str, paths))
     for images in (
         paths,
-        iter(paths),
         np.array(names),
         np.array(names)[:, None],
         pd.Series(names, index=range(5, 0, -1)),
@@ -137,6 +136,8 @@ def test_an_unreadable_file_is_named(encoder, tmp_path, damage):
     ("images", "message"),
     [
         ("one.png", "in a list"),
+        (PIXELS[0], "in a list"),
+        (iter(PIXELS), "in a list"),
         ([], "no images"),
         (pd.DataFrame({"a": ["a.png"], "b": ["b.png"]}), "one column"),
         ([PIXELS[0], None], "row 1: expected a path"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-NEED_A_DOWNLOAD = {"text.md", "product_reviews.py"}
+NEED_A_DOWNLOAD = {"images.md", "text.md", "product_reviews.py"}
 pytestmark = pytest.mark.manual
 
 
