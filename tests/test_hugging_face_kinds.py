@@ -86,10 +86,18 @@ def test_a_decoder_gets_its_offset_without_a_bias(kind, tmp_path):
     assert tuned.estimator_.score.bias is None
 
 
+def test_a_decoder_is_padded_with_the_token_of_its_config(tmp_path):
+    folder = save_text_model(tmp_path, "llama", AutoModelForSequenceClassification, pad_token_id=2)
+    own = probabilities(load_pipeline("text-classification", folder), TEXTS[::20])
+    assert_allclose(tuner(load_model(folder)).fit(TEXTS).predict_proba(TEXTS[::20]), own, atol=1e-5)
+
+
 def test_a_model_from_a_subfolder_never_gets_another_tokenizer(tmp_path):
     inner = save_classifier(tmp_path / "inner", "bert")
     expected = tuner(load_model(inner)).fit(TEXTS).decision_function(TEXTS)
     model = load_model(tmp_path, subfolder="inner")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "config.json").write_text("// another program's")
     assert_array_equal(tuner(model).fit(TEXTS).decision_function(TEXTS), expected)
 
     save_classifier(tmp_path, "bert")  # as a training run's folder holds its checkpoints

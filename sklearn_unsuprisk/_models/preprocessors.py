@@ -74,6 +74,8 @@ def _possible_sources(model: Any) -> Iterator[dict[str, str]]:
     snapshots = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
     for root in [Path(name)] if Path(name).is_dir() else sorted(snapshots.glob("*")):
         for path in sorted(root.rglob("config.json")):
+            if not {".safetensors", ".bin"} & {file.suffix for file in path.parent.iterdir()}:
+                continue
             saved = json.loads(path.read_text())
             if all(
                 saved.get(key) == getattr(model.config, key, None)
