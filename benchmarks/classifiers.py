@@ -2,32 +2,37 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import product
 
+import candidates
 import data
 import numpy as np
 import pandas as pd
 from report import show
+from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
 from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.preprocessing import scale
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 from sklearn_unsuprisk import PostTunedClassifier, UnsupervisedRiskClassifier
-from sklearn_unsuprisk.metrics import estimate_prior
 
 Records = Iterator[dict]
-MISSES = (0.05, 0.1, 0.2)
+MISSES = (0.05, 0.1)
 
 
 def logistic() -> LogisticRegression:
     return LogisticRegression(max_iter=1000)
 
 
-def tuner(base: object, p0: float | None, strategy: str = "auto") -> PostTunedClassifier:
+def tuner(base: object, p0: object, strategy: str = "auto") -> PostTunedClassifier:
     return PostTunedClassifier(
         base,
         p0=p0,
@@ -38,7 +43,7 @@ def tuner(base: object, p0: float | None, strategy: str = "auto") -> PostTunedCl
     )
 
 
-def unsupervised(p0: float | None = None, strategy: str = "auto") -> UnsupervisedRiskClassifier:
+def unsupervised(p0: object = None, strategy: str = "auto") -> UnsupervisedRiskClassifier:
     return UnsupervisedRiskClassifier(
         p0, strategy=strategy, device=options.device, random_state=options.seed
     )
@@ -49,7 +54,7 @@ def off_by(p0: float, miss: float) -> list[float]:
 
 
 def compare(
-    base: LogisticRegression, given: object, p0: float | None, tuning: tuple, test: tuple
+    base: LogisticRegression, given: object, p0: object, tuning: tuple, test: tuple
 ) -> dict:
     """Score the base, and each way of tuning it."""
     ours = tuner(given, p0).fit(*tuning)
@@ -87,9 +92,9 @@ def unlabeled() -> Records:
 
 
 def few_labels() -> Records:
-    """Five splits with 20 or 100 stratified labels, and one with ten of each class and no p0."""
+    """Splits with 20 or 100 stratified labels, and one with ten of each class and no p0."""
     for name, X_all, y_all in data.binary_tasks(options):
-        for n_labels, repeat in np.ndindex(2, 5):
+        for n_labels, repeat in np.ndindex(2, options.splits):
             n_labels, seed = (20, 100)[n_labels], 5 * options.seed + repeat
             X, X_test, y, y_test = train_test_split(
                 X_all, y_all, test_size=0.3, stratify=y_all, random_state=seed
@@ -164,10 +169,67 @@ def shift() -> Records:
             record[f"off by {miss}"] = np.mean(
                 [tuner(frozen, p).fit(seen).score(*test) for p in off_by(p0, miss)]
             )
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            record["estimate_prior's miss"] = abs(estimate_prior(base, seen) - p0)
-        yield record | {"drift warning": float(bool(caught))}
+        yield record
+
+
+def many_class_tasks() -> Iterator[data.Task]:
+    X, y = load_digits(return_X_y=True)
+    yield "digits", X / 16, y
+    _, _, images, y = data.fashion_mnist(options.fashion)
+    rows = np.random.default_rng(options.seed).permutation(len(y))[:3000]
+    pixels = images[rows].reshape(len(rows), -1) / 255
+    yield "fashion", PCA(80, random_state=0).fit_transform(pixels), y[rows].astype(int)
+    for path in sorted((options.data / "tables" / "classes").glob("*.parquet")):
+        table = pd.read_parquet(path).sample(frac=1, random_state=options.seed)
+        yield path.stem, scale(table.drop(columns="y").to_numpy(float)), table.y.to_numpy()
+
+
+def many_classes() -> Records:
+    """Two or ten labels of each class."""
+    for name, X_all, y_all in many_class_tasks():
+        shares = np.bincount(y_all) / len(y_all)
+        for repeat, per_class in product(range(options.splits), (2, 10)):
+            X, X_test, y, y_test = train_test_split(
+                X_all, y_all, test_size=0.3, stratify=y_all, random_state=3 * options.seed + repeat
+            )
+            partial = np.where(pd.Series(y).groupby(y).cumcount() < per_class, y, -1)
+            models = {
+                "self-training": SelfTrainingClassifier(logistic()),
+                "spreading": LabelSpreading("knn", n_neighbors=10, alpha=0.8),
+                "far spreading": LabelSpreading("knn", n_neighbors=10, alpha=0.99, max_iter=200),
+                "ours": tuner(logistic(), shares),
+                "ours, no p0": tuner(logistic(), None),
+                "ours, no base": unsupervised(shares).set_params(unlabeled_label=-1),
+            }
+            models = {key: model.fit(X, partial) for key, model in models.items()}
+            models["base"] = logistic().fit(X[partial >= 0], y[partial >= 0])
+            yield (
+                {"setting": f"{per_class} a class", "task": name}
+                | {key: model.score(X_test, y_test) for key, model in models.items()}
+                | {
+                    f"log loss, {key}": log_loss(y_test, models[key].predict_proba(X_test))
+                    for key in ("base", "ours")
+                }
+            )
+
+
+def many_groups() -> Records:
+    """No labels. Accuracy under the best matching of groups to classes."""
+    for name, X, y in many_class_tasks():
+        k, seed = y.max() + 1, options.seed
+        models = {
+            "k-means": KMeans(k, n_init=10, random_state=seed),
+            "mixture": GaussianMixture(k, reg_covar=1e-2, random_state=seed),
+            "spectral": SpectralClustering(k, affinity="nearest_neighbors", random_state=seed),
+        }
+        groups = {key: model.fit_predict(X) for key, model in models.items()}
+        for key, strategy in (("published", "published"), ("ours", "auto")):
+            groups[key] = unsupervised(np.bincount(y) / len(y), strategy).fit(X).predict(X)
+        counts = {key: pd.crosstab(found, y).to_numpy() for key, found in groups.items()}
+        yield {"setting": "all", "task": name} | {
+            key: table[linear_sum_assignment(-table)].sum() / len(y)
+            for key, table in counts.items()
+        }
 
 
 def prior_search() -> Records:
@@ -196,11 +258,14 @@ def prior_search() -> Records:
 
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (unlabeled, few_labels, shift, prior_search)
+    for suite in (unlabeled, many_groups, few_labels, many_classes, shift, prior_search)
 }
 parser = data.parser(__doc__)
 parser.add_argument("suite", choices=SUITES)
+parser.add_argument("--splits", type=int, default=2, help="for the suites with labels")
+candidates.add_options(parser)
 options = parser.parse_args()
+candidates.apply(options)
 warnings.simplefilter("ignore")  # wrong priors are passed on purpose, and the peers are noisy
 
 by_task = pd.DataFrame(SUITES[options.suite]()).groupby(["setting", "task"]).mean()

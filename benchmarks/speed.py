@@ -2,6 +2,7 @@
 
 targets  the headline comparisons
 grid     every estimator by number of rows, width and container
+one-row  `predict` on a single row
 text     the text detector beside its encoder's own forward pass
 """
 
@@ -11,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,14 @@ import pandas as pd
 import torch
 from report import show
 from scipy import sparse
-from sklearn.datasets import load_breast_cancer
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 from skorch import NeuralNet
 
@@ -89,49 +94,63 @@ def epoch_times() -> Iterator[tuple[str, float, float]]:
     yield "epoch / stock skorch", own, seconds(stock.fit, X) / n_epochs
 
 
+def many_groups(n_rows: int, width: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    y = rng.integers(n_classes, size=n_rows)
+    X = rng.standard_normal((n_rows, width), dtype=np.float32)
+    return X + rng.normal(0, 0.5, (n_classes, width)).astype(np.float32)[y], y
+
+
 def targets() -> Iterator[tuple[str, float, float]]:
-    from pyod.models.lunar import LUNAR
-
-    classifier, detector = ours("UnsupervisedRiskClassifier", 0.3), ours("D3REOutlierDetector")
-    mixture = GaussianMixture(2, random_state=0)
-    X = load_breast_cancer().data
+    X = many_groups(1_000_000, 50, 10)[0]
     yield (
-        "fit, Breast Cancer / GaussianMixture",
-        seconds(classifier.fit, X),
-        seconds(mixture.fit, X),
-    )
-    X = two_groups(1_000_000, 50)[0]
-    yield (
-        "fit, 1,000,000 x 50 / GaussianMixture",
-        seconds(classifier.fit, X),
-        seconds(mixture.fit, X),
-    )
-    X, _, known = two_groups(5000, 30)
-    yield (
-        "detector fit, 5,000 x 30 / LUNAR on the known",
-        seconds(detector.fit, X, known_inlier=known),
-        seconds(LUNAR().fit, X[known]),
-    )
-    X, _, known = two_groups(1_000_000, 30)
-    detector.fit(X[:50_000], known_inlier=known[:50_000])
-    forest = IsolationForest(random_state=0).fit(X[:50_000])
-    yield (
-        "detector scores, 1,000,000 x 30 / IsolationForest",
-        seconds(detector.score_samples, X),
-        seconds(forest.score_samples, X),
+        "fit, 1,000,000 x 50, ten classes / GaussianMixture",
+        seconds(ours("UnsupervisedRiskClassifier", np.full(10, 0.1)).fit, X),
+        seconds(GaussianMixture(10, random_state=0).fit, X),
     )
 
-    network, images = WideResNet(3, 16, 2).to(options.device).eval(), torch.rand(4000, 3, 32, 32)
+    X, y = many_groups(200_000, 30, 2)
+    frame = pd.DataFrame(X).add_prefix("x").assign(shop=rng.choice(list("abcdefgh"), len(X)))
+    old, new = (frame[:100_000], y[:100_000]), frame[100_000:].eval("x0 = x0 + 1")
+    encoder = make_column_transformer((OneHotEncoder(), ["shop"]), remainder=StandardScaler())
+    model = make_pipeline(encoder, HistGradientBoostingClassifier(random_state=0))
+    retraining, labels = (
+        seconds(model.fit, *old),
+        np.where(np.arange(100_000) < 50, y[100_000:], -1),
+    )
+    tuner = ours("PostTunedClassifier", FrozenEstimator(model), unlabeled_label=-1)
+    assess = partial(unsuprisk.assess_shift, model, new, reference=old, unlabeled_label=-1)
+    for work, call in {
+        "post-tuning, 50 labels": partial(tuner.fit, new, labels),
+        "the same with reference rows": partial(tuner.fit, new, labels, reference=old),
+        "assess_shift, no labels": assess,
+        "assess_shift, 50 labels": partial(assess, labels),
+    }.items():
+        yield f"{work} / retraining boosted trees on 100,000 rows", seconds(call), retraining
+
+    network, images = WideResNet(3, 16, 2), torch.rand(4000, 3, 32, 32)
+    network.layers[-1] = torch.nn.Linear(128, 1000)
+    network.to(options.device).eval()
     forward = torch.no_grad()(
         lambda: [network(batch.to(options.device)).cpu() for batch in images.split(128)]
     )
-    tuner = ours("PostTunedClassifier", network, p0=0.3, strategy="risk")
+    tuner = ours("PostTunedClassifier", network, p0=rng.dirichlet(np.full(1000, 5)))
     yield (
-        "post-tuning a wide ResNet / forward pass",
+        "post-tuning a wide ResNet, 1,000 classes / forward pass",
         seconds(tuner.fit, images.numpy()),
         seconds(forward),
     )
     yield from epoch_times()
+
+
+def one_row() -> Iterator[tuple[str, float, float]]:
+    X, y, known = two_groups(500, 20)
+    peer = HistGradientBoostingClassifier().fit(X, y)
+    for name, model, fit, _ in contenders(X, y, known):
+        if not name.startswith(" "):
+            own, other = (
+                timeit(partial(m.predict, X[:1]), number=200) * 5 for m in (fit(model), peer)
+            )
+            yield f"{name} / boosted trees, in milliseconds", own, other
 
 
 def contenders(
@@ -225,7 +244,7 @@ def text() -> Iterator[tuple[str, float, float]]:
 
 LAYOUTS = ["narrow", "frame", "wide", "sparse"]
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("suite", choices=["targets", "grid", "text"])
+parser.add_argument("suite", choices=["targets", "grid", "one-row", "text"])
 parser.add_argument("--rows", type=int, nargs="+", default=[500, 50_000, 1_000_000])
 parser.add_argument("--layouts", nargs="+", default=LAYOUTS, choices=LAYOUTS)
 parser.add_argument("--search-up-to", type=int, default=1_000_000, help="rows")
@@ -239,6 +258,7 @@ if options.suite == "grid":
     show("Seconds", pd.DataFrame(grid()).set_index(["rows", "layout", "estimator"]))
 else:
     table = pd.DataFrame(
-        {"targets": targets, "text": text}[options.suite](), columns=["work", "ours", "peer"]
+        {"targets": targets, "one-row": one_row, "text": text}[options.suite](),
+        columns=["work", "ours", "peer"],
     )
     show("Seconds", table.set_index("work").eval("ratio = ours / peer"))

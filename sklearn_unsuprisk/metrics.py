@@ -179,7 +179,7 @@ def estimate_prior(
             )
         shares = comparison.quantified.shares
     else:
-        shares = _likeliest_shares(classifier, *indexable(X), training_p0)
+        shares = _likeliest_shares(classifier, indexable(X)[0], training_p0)
     shares = shares.clip(min=0.002 / len(shares))
     return as_p0(shares / shares.sum())
 

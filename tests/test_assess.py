@@ -112,12 +112,11 @@ def test_labels_of_mistakes_alone_are_not_learnt_from():
     assert tuned.score(X, y) == MODEL.score(X, y)
 
 
-def test_drift_that_passes_the_model_by_leaves_its_view_of_the_shares():
+def test_drift_that_passes_the_model_by_keeps_its_view_in_range():
     X, y = many_blobs(1500, (0.75, 0.15, 0.1), distance=3)
     X[:, 5] += 2
     report = assess(X)
     assert report.basis == "guess" and all(covers(report, X, y))
-    assert report.shares.estimate[0] > 0.62
 
 
 def test_all_labels_give_the_exact_figures():

@@ -1,4 +1,4 @@
-"""The code in the README and the guides, and the examples, all run."""
+"""The code in the README and the guides, the examples, and the released guides all run."""
 
 import os
 import re
@@ -34,6 +34,11 @@ def cases(paths):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile(code_in(page), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("page", cases(ROOT.glob("tests/released_manual/*.md")))
+def test_released_page(page, tmp_path, monkeypatch):
+    test_page(page, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("script", cases(ROOT.glob("examples/*.py")))

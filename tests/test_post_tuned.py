@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits, make_classification, make_moons
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, log_loss
@@ -284,3 +284,42 @@ def test_thresholds_for_f1_go_on_top():
     ):
         predicted = model.fit(X[:1000], y[:1000]).predict(X[1000:])
         assert f1_score(y[1000:], predicted) > f1_score(y[1000:], tuned.predict(X[1000:]))
+
+
+@pytest.mark.parametrize("labels", ["ten", "fifty", "by class"])
+def test_a_few_labels_dont_spoil_a_model_that_is_still_right(labels):
+    X, y = make_classification(7000, 20, n_informative=6, flip_y=0.25, random_state=3)
+    base, new = HistGradientBoostingClassifier(max_iter=40).fit(X[:4000], y[:4000]), y[4000:5000]
+    given = (
+        few_labels(new, 10)
+        if labels == "by class"
+        else first_labels(new, 10 if labels == "ten" else 50)
+    )
+    assert (
+        tune(base, X[4000:5000], given).score(X[5000:], y[5000:])
+        > base.score(X[5000:], y[5000:]) - 0.01
+    )
+
+
+def test_labels_that_miss_a_rare_class_dont_erase_it():
+    base, (X, y) = (
+        LogisticRegression().fit(*blobs(3000, 0.98, distance=4)),
+        blobs(2000, 0.98, distance=4, seed=1),
+    )
+    labels = np.where((np.arange(2000) < 30) & (y == 0), y, -1)
+    assert f1_score(y, tune(base, X, labels).predict(X)) > f1_score(y, base.predict(X)) - 0.05
+
+
+def test_a_reference_that_shows_no_drift_leaves_only_the_offsets():
+    old, (X, _) = blobs(1000, p0=0.5, distance=2), blobs(1000, p0=0.8, distance=2, seed=1)
+    assert tune(BASE, X, p0=0.8, reference=old).evidence_["name"] == ["model"]
+    assert "aligned" in tune(BASE, X * 2, p0=0.8, reference=old).evidence_["name"]
+
+
+def test_labels_of_two_classes_among_a_models_hundreds():
+    X, y = blobs(200, p0=0.4)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = torch.nn.Linear(5, 300)
+    tuned = PostTunedClassifier(module, unlabeled_label=-1, random_state=0)
+    assert tuned.fit(X, first_labels(y, 15)).score(X, y) > 0.9

@@ -1,17 +1,13 @@
 """A model's new rows beside its reference rows."""
 
-import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import clone
 from sklearn.utils import check_random_state, indexable
 
-from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
-from sklearn_unsuprisk._models.dispatch import view
 from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
@@ -20,17 +16,16 @@ from sklearn_unsuprisk._table.reservoir import stack_rows
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels
-from sklearn_unsuprisk.assess._drift import Difference, TwoSamples
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
+from sklearn_unsuprisk.assess._stand_ins import stand_in_logits, suspect_folds
 from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
 from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._drift import Difference, TwoSamples
 from sklearn_unsuprisk.classify._space import RowSpace
-from sklearn_unsuprisk.classify._trees import tree_votes
 from sklearn_unsuprisk.classify._tuning import Tuning
 
 _MAX_ROWS = 20_000
-_N_FOLDS = 3
 # Drift beyond the shares counts if it is this certain, and no weaker than this AUROC.
 _LEVEL, _NOTICEABLE = 0.005, 0.53
 
@@ -112,44 +107,17 @@ class Comparison:
         """
         self.old_logits = self.model.map_inputs(self.model.logits, self.X_old)
         self.new_logits, self.has_seen_reference = self.logits[self.fair], False
-        last, columns = last_step(self.tuning.base.model), self.samples.old
-        codes, own = self.old_codes[: len(columns)], self.old_logits[: len(columns)]
-        if (
-            self.tuning.base.layer is not None
-            or np.bincount(codes, minlength=own.shape[1]).min() < _N_FOLDS
-        ):
-            return
-        folds = assign_folds(duplicate_groups(columns), codes, _N_FOLDS)
-        tested = folds == 0
-        votes = tree_votes(
-            columns[~tested], codes[~tested], None, columns[tested], own.shape[1], 15, self.rng
-        )
-        if _brier(own, codes) > 0.7 * _brier(np.log(votes + 0.1), codes[tested]):
+        base, columns = self.tuning.base, self.samples.old
+        logits, codes = self.old_logits[: len(columns)], self.old_codes[: len(columns)]
+        # A network can't be trained again without knowing how it was.
+        folds = None if base.layer else suspect_folds(logits, codes, columns, self.rng)
+        if folds is None:
             return
         old = self.model.inputs(take_rows(self.X_old, slice(len(codes))))
         new = self.model.inputs(take_rows(self.tuning.X, self.tuning.rows[self.fair]))
-        fresh, seen, new_logits = (
-            np.empty_like(own),
-            np.empty_like(own),
-            np.empty_like(self.new_logits),
-        )
-        for fold in range(_N_FOLDS):
-            fitted = np.flatnonzero(folds != fold)
-            with warnings.catch_warnings(action="ignore"):
-                copy = view(
-                    clone(last).fit(take_rows(old, fitted), last.classes_[codes[fitted]]), None
-                )
-            if len(copy.model.classes_) < own.shape[1]:
-                return
-            logits = copy.logits(old)
-            fresh[folds == fold], seen[fitted] = logits[folds == fold], logits[fitted]
-            new_logits[fold::_N_FOLDS] = copy.logits(new)[fold::_N_FOLDS]
-        own_error, seen_error, fresh_error = (_brier(part, codes) for part in (own, seen, fresh))
-        self.has_seen_reference = (
-            own_error < seen_error + (fresh_error - seen_error) / 4 < fresh_error
-        )
-        if self.has_seen_reference:
-            self.old_logits, self.old_codes, self.new_logits = fresh, codes, new_logits
+        if found := stand_in_logits(last_step(base.model), logits, codes, folds, old, new):
+            self.old_logits, self.new_logits = found
+            self.old_codes, self.has_seen_reference = codes, True
 
     @property
     def accuracy_before(self) -> float:
@@ -183,10 +151,6 @@ class Comparison:
 def _readings(logits: np.ndarray) -> np.ndarray:
     """Return the logits beside squashed ones, so that calibration can bend as well as scale."""
     return np.array([logits, softmax(logits)])
-
-
-def _brier(logits: np.ndarray, codes: np.ndarray) -> float:
-    return float(np.square(softmax(logits) - np.eye(logits.shape[1])[codes]).sum(1).mean())
 
 
 def _name(table: Table, column: Any) -> Any:

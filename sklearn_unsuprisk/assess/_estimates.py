@@ -7,14 +7,18 @@ from scipy.stats import norm
 
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.assess._comparison import Comparison
-from sklearn_unsuprisk.assess._drift import TwoSamples
 from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._candidates import CANDIDATES
+from sklearn_unsuprisk.classify._drift import TwoSamples
 from sklearn_unsuprisk.classify._pool import Pooled
 
 _Z = norm.ppf(0.975)
 # Under drift a range reaches this far, and further by this part of the predictions in doubt.
-REACH, REACH_PER_DOUBT = 0.1, 0.28
+_REACH, _REACH_PER_DOUBT = 0.1, 0.28
+# Drift passes a model by if undoing it changes fewer of its predictions than this.
+_UNMOVED = 0.03
+# What the tuned model's own estimate is worth, in labels.
+_MODEL_WORTH = 150
 
 
 @dataclass
@@ -59,18 +63,21 @@ def _under_drift(comparison: Comparison) -> Estimates:
     old, apparent = comparison.old_shares, comparison.quantified.shares
     tuning, reference = comparison.tuning, comparison.tuning.seen.sample.reference
     assert reference is not None
-    # The model's view of the shares counts if the drift is faint, or passes the model by.
-    moved = np.mean(reference.align(apparent)[0].argmax(1) != tuning.seen.logits.argmax(1))
-    trust = np.clip([2 - 2 * comparison.beyond_shares.auroc, 1 - moved / MOVED], 0, 1).max() ** 2
+    # The fainter the drift, the more the model's own view of the shares counts.
+    trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
     shares = old + trust * (apparent - old)
     adapted = tuning.pool(CANDIDATES, shares, uses_labels=False).probabilities
     doubt = np.mean(adapted.argmax(1) != tuning.seen.logits.argmax(1))
     before = comparison.accuracy_before
     accuracy = (1 - doubt) * before + doubt * (1 - before) / (len(shares) - 1)
-    estimates, reach = np.r_[accuracy, shares], REACH + REACH_PER_DOUBT * doubt
+    estimates, reach = np.r_[accuracy, shares], _REACH + _REACH_PER_DOUBT * doubt
     low, high = estimates - reach, estimates + reach
     low[1:] = np.minimum(low[1:], (old + apparent) / 2)
     high[1:] = np.maximum(high[1:], (old + apparent) / 2)
+    # The drift may lie in columns that the model ignores, and then its view is right.
+    if np.mean(reference.align(apparent)[0].argmax(1) != tuning.seen.logits.argmax(1)) < _UNMOVED:
+        _, lowest, highest = _from_reference(comparison).values.T
+        low, high = np.minimum(low, lowest), np.maximum(high, highest)
     return Estimates(np.c_[estimates, low, high], "guess")
 
 
@@ -116,19 +123,16 @@ def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
 
     if _look_random(comparison, pooled):
         # The tuned model is steadier while labels are few, but only the correction is unbiased.
-        estimate = np.average([believed.mean(0), corrected], 0, [MIX, len(labeled)]).clip(min=0)
-        estimate[1:] /= estimate[1:].sum()
-        return Estimates(
-            with_known(np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]), "random labels"
+        estimate = np.average([believed.mean(0), corrected], 0, [_MODEL_WORTH, len(labeled)]).clip(
+            min=0
         )
+        estimate[1:] /= estimate[1:].sum()
+        values = np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]
+        return Estimates(with_known(values), "random labels")
     estimate, blind = believed.mean(0), without_labels(comparison).values
     values = with_known(np.c_[estimate, _wilson(estimate, min(len(labeled), 50) / 2)])
     low, high = np.minimum(values[:, 1], blind[:, 1]), np.maximum(values[:, 2], blind[:, 2])
     return Estimates(np.c_[values[:, 0], low, high], "picked labels")
-
-
-MIX = 150
-MOVED = 0.1
 
 
 def _look_random(comparison: Comparison, pooled: Pooled) -> bool:

@@ -8,8 +8,7 @@ from scipy.optimize import nnls
 from sklearn_unsuprisk.classify._calibration import centred, softmax, spread_of, stack
 from sklearn_unsuprisk.classify._labels import shift_offsets
 
-N_DRAWS = 200
-MIX = 0.5
+_N_DRAWS = 200
 
 
 @dataclass
@@ -39,12 +38,11 @@ def quantify(
     old, new = softmax(old + shift), softmax(new + shift)
     members = np.eye(n_classes)[codes] / counts.clip(min=1)
     means = members.T @ old + np.diag(counts == 0)
-    unmixed = _unmix(means, new.mean(0), likeliest)
-    shares = MIX * unmixed + (1 - MIX) * likeliest
+    shares = (_unmix(means, new.mean(0), likeliest) + likeliest) / 2
 
     # Bootstrap of both means, by Gaussian multipliers.
-    old_noise = rng.normal(size=(N_DRAWS, len(old))) * (members @ shares) @ (old - means[codes])
-    new_noise = rng.normal(size=(N_DRAWS, len(new))) @ (new - new.mean(0)) / len(new)
+    old_noise = rng.normal(size=(_N_DRAWS, len(old))) * (members @ shares) @ (old - means[codes])
+    new_noise = rng.normal(size=(_N_DRAWS, len(new))) @ (new - new.mean(0)) / len(new)
     inverse = np.linalg.solve(means @ means.T + 1e-6 * np.eye(n_classes), means).T
     draws = (shares + (old_noise + new_noise) @ inverse).clip(0, 1)
     return Quantified(shares / shares.sum(), draws)

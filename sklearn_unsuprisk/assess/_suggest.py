@@ -19,10 +19,10 @@ from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._bases import copy_trained
 from sklearn_unsuprisk.classify._calibration import softmax, spread_of
 from sklearn_unsuprisk.classify._graph import squared_distances
-from sklearn_unsuprisk.classify._sampling import EVENNESS, ModelSample
+from sklearn_unsuprisk.classify._sampling import ModelSample
 from sklearn_unsuprisk.classify._space import RowSpace
 
-PROB, UNSURE = 1.0, 0.2
+UNSURE = 0.1
 
 
 def suggest_labels(
@@ -81,14 +81,9 @@ def _place(model: Any, X: Rows, rng: np.random.Generator) -> tuple[np.ndarray, n
         rows = check_table(X)
         table = Table.fit(rows)
         cells = table.read(rows)
-        return RowSpace.fit(table, cells, rng, EVENNESS).sample(cells, 0).features, None
+        return RowSpace.fit(table, cells, rng).sample(cells, 0).features, None
     tunable = copy_trained(model, X, np.empty(0)).view()
     seen = ModelSample.of(tunable, tunable.inputs(X), 0, rng)
     # Drift makes a model sure of everything, so its scores only count against each other.
     probabilities = softmax(3 * (seen.logits - seen.logits.mean(0)) / spread_of(seen.logits))
-    points = np.c_[_unit(seen.sample.features), PROB * _unit(probabilities)]
-    return points, 1 - probabilities.max(1) + UNSURE
-
-
-def _unit(values: np.ndarray) -> np.ndarray:
-    return values / (np.sqrt(values.var(0).sum()) or 1.0)
+    return seen.sample.features, 1 - probabilities.max(1) + UNSURE

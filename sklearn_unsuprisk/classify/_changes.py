@@ -5,10 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_unsuprisk._models.head import Head
-from sklearn_unsuprisk._validation import UNLABELED, Rows
-from sklearn_unsuprisk.classify import _heads
+from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._calibration import softmax
-from sklearn_unsuprisk.classify._heads import Features, linear_head, regret, simplest_head
+from sklearn_unsuprisk.classify._heads import (
+    NEGLIGIBLE,
+    Features,
+    linear_head,
+    regret,
+    simplest_head,
+)
 from sklearn_unsuprisk.classify._pool import Pooled
 from sklearn_unsuprisk.classify._sampling import ModelSample
 from sklearn_unsuprisk.classify._space import LinearSpace
@@ -43,7 +48,7 @@ def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
     """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
     gaps = softmax(logits).mean(0) - shares
     distance = np.sum(gaps**2 / shares.clip(min=1e-6))
-    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / (2 * len(logits)))
+    return bool(distance <= _ROUGHNESS**2 / 4 + 2 * (len(shares) - 1) / len(logits))
 
 
 def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
@@ -60,7 +65,7 @@ def smallest_change(
     """Return new offsets, a new last layer or a correction: the first that is good enough."""
     targets, model = pooled.probabilities, seen.model
     plain = linear_head(np.empty((len(targets), 0)), targets, seen.logits)
-    if plain.slope > 0 and regret(plain.logits, targets) <= _heads.NEGLIGIBLE:
+    if plain.slope > 0 and regret(plain.logits, targets) <= NEGLIGIBLE:
         return threshold_change(seen, plain.slope, plain.head.bias)
     if model.has_layer:
         features = model.features(seen.inputs)
@@ -69,21 +74,17 @@ def smallest_change(
         weight, bias = space.on_columns(linear.head.weight)
         head = model.head().adjusted(linear.slope, linear.head.bias + bias)
         in_layer = Change("learn", Head(head.weight + weight, head.bias))
-        if stays_plain or regret(linear.logits, targets) <= _heads.NEGLIGIBLE:
+        if stays_plain or regret(linear.logits, targets) <= NEGLIGIBLE:
             return in_layer
-    labeled_first = np.argsort(pooled.problem.codes == UNLABELED, kind="stable")
-    fitted = simplest_head(seen.sample.features, targets, seen.logits, labeled_first)
+    fitted = simplest_head(seen.sample.features, targets, seen.logits, pooled.problem.codes)
     if (
         model.has_layer
-        and regret(linear.logits, targets) <= regret(fitted.logits, targets) + _heads.NEGLIGIBLE
+        and regret(linear.logits, targets) <= regret(fitted.logits, targets) + NEGLIGIBLE
     ):
         return in_layer
     features = Features(seen.space, fitted.landmarks)
     correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
     return Change("learn", correction=correction)
-
-
-FLOOR, RESTORE = 0.1, 1.0
 
 
 def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -94,7 +95,7 @@ def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) 
     n_classes, offsets = len(shares), np.zeros(len(shares))
     old, new = (np.bincount(logits.argmax(1), minlength=n_classes) for logits in (before, after))
     expected = np.minimum(old, shares * len(after)).astype(int)
-    for k in np.flatnonzero(new < FLOOR * expected):
+    for k in np.flatnonzero(new < expected / 10):
         behind = np.delete(after, k, axis=1).max(1) - after[:, k]
-        offsets[k] = np.sort(behind)[max(int(RESTORE * expected[k]) - 1, 0)] + 1e-3
+        offsets[k] = np.sort(behind)[expected[k] - 1] + 1e-3
     return offsets

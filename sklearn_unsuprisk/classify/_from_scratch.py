@@ -22,9 +22,6 @@ from sklearn_unsuprisk.classify._problem import Problem
 from sklearn_unsuprisk.classify._search import find_groups
 from sklearn_unsuprisk.classify._space import RowSpace
 
-EVENNESS, BLIND_EVENNESS = 0.8, 0.0
-BLIND = ("model", "neighbors")
-
 
 @dataclass
 class Found:
@@ -54,13 +51,8 @@ def fit_from_scratch(
     `earlier` logits say which of several equal groups is which class.
     """
     has_labels = len(np.unique(codes[codes != UNLABELED])) > 1
-    evenness = EVENNESS if has_labels else BLIND_EVENNESS
-    space = RowSpace.fit(table, cells, trainer.rng, evenness, doubts_categories=not has_labels)
+    space = RowSpace.fit(table, cells, trainer.rng, is_blind=not has_labels)
     sample = space.sample(cells, n_population)
-
-    def pose(visible: np.ndarray, given: np.ndarray | None) -> Problem:
-        base = _supervised(sample.features, visible, n_classes) if has_labels else groups
-        return Problem(sample, visible, given, base, True, False, loss, trainer.at_defaults())
 
     guess = shares
     if guess is None:
@@ -74,21 +66,19 @@ def fit_from_scratch(
     groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
     if has_labels:
         sample.groups = softmax(groups)
+
+        def pose(visible: np.ndarray, given: np.ndarray | None) -> Problem:
+            base = _supervised(sample.features, visible, n_classes)
+            return Problem(sample, visible, given, base, True, False, loss, trainer.at_defaults())
+
         pooled = pool(pose, codes, shares, CANDIDATES)
+        targets, shares, evidence = pooled.probabilities, pooled.problem.shares, pooled.evidence
     else:
-        groups = groups[:, _names(groups, guess, earlier)]
-        pooled = pool(pose, codes, guess, [c for c in CANDIDATES if c.name in BLIND])
-    targets = pooled.probabilities
-    labeled_first = np.argsort(codes == UNLABELED, kind="stable")
-    fitted = simplest_head(sample.features, targets, np.zeros_like(targets), labeled_first)
-    shares = pooled.problem.shares
-    return Found(
-        Features(space, fitted.landmarks),
-        targets[:n_population].mean(0) if shares is None else shares,
-        pooled.evidence if has_labels else search.evidence,
-        fitted.head,
-        search.history,
-    )
+        targets = softmax(groups[:, _names(groups, guess, earlier)])
+        shares, evidence = guess, search.evidence
+    fitted = simplest_head(sample.features, targets, np.zeros_like(targets), codes)
+    shares = targets[:n_population].mean(0) if shares is None else shares
+    return Found(Features(space, fitted.landmarks), shares, evidence, fitted.head, search.history)
 
 
 def _supervised(features: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:

@@ -8,16 +8,16 @@ from scipy.optimize import minimize
 
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._validation import UNLABELED, Rows
 from sklearn_unsuprisk.classify._calibration import centred, softmax, tamed
 from sklearn_unsuprisk.classify._graph import squared_distances
 from sklearn_unsuprisk.classify._space import RowSpace
 
-N_LANDMARKS = 300
-RIDGE = 0.02
-N_STEPS = 30
-# A simpler head is kept unless it gives up this much expected accuracy.
-NEGLIGIBLE = 0.001
+_N_LANDMARKS = 300
+_RIDGE = 0.02
+_N_STEPS = 30
+# A simpler head is kept unless it gives up this much.
+NEGLIGIBLE = 0.002
 
 
 @dataclass
@@ -63,21 +63,26 @@ class Fitted:
 
 
 def regret(logits: np.ndarray, targets: np.ndarray) -> float:
-    """Return the accuracy that `logits` give up, if `targets` are the true probabilities."""
-    return float(np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)]))
+    """Return the accuracy that `logits` give up, if `targets` are the true probabilities.
+
+    It is relative to the rows outside the largest class, so that a rare class counts.
+    """
+    lost = np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)])
+    return float(lost / (1 - targets.mean(0).max() + 1e-9))
 
 
 def simplest_head(
-    features: np.ndarray, targets: np.ndarray, base: np.ndarray, landmark_rows: np.ndarray
+    features: np.ndarray, targets: np.ndarray, base: np.ndarray, codes: np.ndarray
 ) -> Fitted:
     """Return a linear head or, where that loses accuracy, one on landmarks as well."""
     linear = linear_head(features, targets, base)
     if regret(linear.logits, targets) <= NEGLIGIBLE:
         return linear
+    rows = np.argsort(codes == UNLABELED, kind="stable")[:_N_LANDMARKS]  # labeled ones first
     unit = float(np.sqrt(2 * features.var(0).sum())) or 1.0
-    landmarks = Landmarks(unit, features[landmark_rows[:N_LANDMARKS]] / unit)
+    landmarks = Landmarks(unit, features[rows] / unit)
     extended = landmarks(features)
-    among_landmarks = extended[landmark_rows[:N_LANDMARKS], features.shape[1] :]
+    among_landmarks = extended[rows, features.shape[1] :]
     among_landmarks = among_landmarks + 1e-3 * np.eye(len(among_landmarks))
     curved = _imitate(extended, targets, base, block_diag(_ridge(features), among_landmarks))
     curved.landmarks = landmarks
@@ -100,7 +105,7 @@ def _imitate(
     """Minimise the cross-entropy, in coordinates where a few dozen steps are enough."""
     center, n_classes = features.mean(0), targets.shape[1]
     rows = np.c_[features - center, np.ones(len(features))]
-    penalty = block_diag(RIDGE * penalty, 0)
+    penalty = block_diag(_RIDGE * penalty, 0)
     root = np.linalg.cholesky(rows.T @ rows / (4 * n_classes) + penalty)
     basis = solve_triangular(root, np.eye(len(root)), lower=True).T
     rows, penalty = (rows @ basis).astype(np.float32), basis.T @ penalty @ basis
@@ -117,13 +122,12 @@ def _imitate(
         errors, own = found - soft, weight - values[0] * explained
         pull = penalty @ own
         loss = np.sum(own * pull) / 2 - np.sum(soft * np.log(found + 1e-30), dtype=float)
-        return loss, np.r_[
-            np.sum(errors * rest) - np.sum(pull * explained), (rows.T @ errors + pull).ravel()
-        ]
+        on_slope = np.sum(errors * rest) - np.sum(pull * explained)
+        return loss, np.r_[on_slope, (rows.T @ errors + pull).ravel()]
 
     soft = targets.astype(np.float32)
     start = np.r_[0.0, (rows.T @ centred(np.log(targets + 1e-3)) / (4 * n_classes)).ravel()]
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": N_STEPS}).x
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _N_STEPS}).x
     weight = basis @ (best[1:].reshape(-1, n_classes) - best[0] * explained)
     slope, head = float(best[0] / unit), Head(weight[:-1], weight[-1] - center @ weight[:-1])
     return Fitted(slope, head, slope * base + head(features))

@@ -8,6 +8,9 @@ from scipy.special import logsumexp
 from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
 from sklearn_unsuprisk.classify._gaussians import class_moments, ridged
 
+# The mean certainty of a row's hump, from which humps stand clearly apart.
+_CLEAR = 0.985
+
 
 class Humps(NamedTuple):
     """Each row's membership of each hump, and its log-likelihood above that under one hump."""
@@ -35,11 +38,8 @@ def evident_shares(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the humps' shares where they stand clearly apart, or else the model's own."""
     members = fit_humps(logits, None).members
     # A few wild scores stand apart too, so each hump must hold a fair part of the rows.
-    is_clear = members.max(1).mean() > CLEAR and members.mean(0).min() > 0.2 / logits.shape[1]
+    is_clear = members.max(1).mean() > _CLEAR and members.mean(0).min() > 0.2 / logits.shape[1]
     return np.average(members if is_clear else softmax(logits), axis=0, weights=weights)
-
-
-CLEAR = 0.985
 
 
 def _log_densities(scores: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ from scipy.stats import chi2
 
 from sklearn_unsuprisk.classify._calibration import softmax
 
-LEVEL = 0.01
-ALPHA = 2.0
+_LEVEL = 0.01
+# What a guess at the shares is worth, in labels of each class.
+_GUESS_WORTH = 2.0
 
 
 @dataclass
@@ -43,34 +44,53 @@ class LabeledScores:
     def matches_population(self) -> bool:
         """Whether the labeled rows score as the other rows do, as a random sample would."""
         misfit = self.misfit(self.counts / self.counts.sum(), is_drawn=True)
-        return bool(chi2.sf(misfit, len(self.counts) - 1) > LEVEL)
+        return bool(chi2.sf(misfit, len(self.counts) - 1) > _LEVEL)
 
     @property
     def is_even(self) -> bool:
         """Whether the classes have equally many labels, which seldom happens by chance."""
-        return bool(np.ptp(self.counts) <= 1)
+        counts = self.counts[self.counts > 0]
+        return bool(np.ptp(counts) <= 1 and (self.counts.all() or counts.min() > 2))
+
+    @property
+    def own_shares(self) -> np.ndarray:
+        """The labels' shares, with one more label spread over all classes."""
+        return (self.counts + 1 / len(self.counts)) / (self.counts.sum() + 1)
 
     @property
     def look_random(self) -> bool:
         """Whether nothing suggests that the labeled rows were picked."""
         return self.matches_population and not self.is_even
 
-    def shrunk(self, shares: np.ndarray) -> np.ndarray:
+    def offsets(self, guess: np.ndarray) -> np.ndarray:
+        """Return the offsets that take logits from the labels' shares to the population's."""
+        logits, offsets = np.log(self.population + 1e-300), np.zeros(len(guess))
+        if not self.look_random:
+            worth = _GUESS_WORTH * np.count_nonzero(self.counts)
+            offsets = shift_offsets(logits, self.own_shares, guess, len(self.labels), worth)
+        evened = self._evened(softmax(logits + offsets).mean(0))
+        # A few steps only, so that rows which are clearly of one class stay there.
+        for _ in range(3):
+            offsets += np.log(evened / (softmax(logits + offsets).mean(0) + 1e-9))
+        return offsets
+
+    def _evened(self, shares: np.ndarray) -> np.ndarray:
         """Even out predicted shares, as far as their differences could be the learners' noise.
 
         A class whose few labels lie well takes rows from the others. The estimate is James
-        and Stein's, so it leaves a clear imbalance as it is.
+        and Stein's, with limited steps, so it leaves a clear imbalance as it is.
         """
         error = (np.sum(self.held_out.argmax(1) != self.labels) + 1) / len(self.labels)
         noise, logs = error / (self.counts + 1), np.log(shares + 1e-9)
         signal = max(np.var(logs, ddof=1) - noise.mean(), 0)
-        return softmax((logs - logs.mean())[None] * signal / (signal + noise))[0]
+        step, limit = (logs.mean() - logs) * noise / (signal + noise), 2 * np.sqrt(noise)
+        return softmax((logs + step.clip(-limit, limit))[None])[0]
 
     def overrule(self, shares: np.ndarray) -> bool:
         """Whether they look like a random sample, and these shares can't have given it."""
         own = self.counts / self.counts.sum()
         surprise = 2 * xlogy(self.counts, own / shares.clip(min=1e-9)).sum()
-        if chi2.sf(surprise, len(shares) - 1) > LEVEL / 10 or not self.matches_population:
+        if chi2.sf(surprise, len(shares) - 1) > _LEVEL / 10 or not self.matches_population:
             return False
         # Scores that can't tell the two apart leave it to whether the counts look chosen.
         return self.misfit(shares) - self.misfit(own) > (6 if self.is_even else -1)

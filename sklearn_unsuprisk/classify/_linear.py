@@ -14,7 +14,7 @@ from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, s
 from sklearn_unsuprisk.classify._objective import RiskProblem
 
 _BATCH_SIZE = 3000
-N_STEPS = 40
+_N_STEPS = 40
 
 
 class LinearSolutions(NamedTuple):
@@ -67,7 +67,7 @@ def minimise_linear(
     recipe = Recipe(
         partial(torch.optim.SGD, momentum=0.8),
         lr=0.35,
-        n_steps=N_STEPS,
+        n_steps=_N_STEPS,
         decays=True,
         max_grad_norm=(2 * len(starts)) ** 0.5,
     )

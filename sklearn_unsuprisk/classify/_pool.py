@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,21 +12,21 @@ from sklearn_unsuprisk._shares import as_p0
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, softmax, stack
 from sklearn_unsuprisk.classify._candidates.base import AGAIN, FIRST, LAST, Candidate
-from sklearn_unsuprisk.classify._labels import LabeledScores, shift_offsets
+from sklearn_unsuprisk.classify._labels import LabeledScores
 from sklearn_unsuprisk.classify._problem import Problem
 
 _N_FOLDS = 5
 _ENOUGH_HELD_OUT = 300
 # No candidate may rule a class out.
-DOUBT = 0.02
-FIRMNESS = 15.0
-SCALE = 1.0
-OFFSET_SPREAD = 0.5
-N_ROUNDS = 2
+_DOUBT = 0.02
+# The prior on the weights and offsets: a precision, and a deviation.
+_FIRMNESS, _OFFSET_SPREAD = 15.0, 0.5
+# Candidates that agree are surer together than each alone.
+_SHARPENING = 1.5
+# That a frozen model is right as it is, that new offsets make it so, and that the pool is.
+_SAFE_ODDS = np.array([50.0, 5.0, 1.0])
+_STAGES = (FIRST, AGAIN, LAST, LAST)
 
-
-ALPHA = 2.0
-SHARP = 1.5
 Pose = Callable[[np.ndarray, np.ndarray | None], Problem]
 
 
@@ -55,9 +55,9 @@ def pool(
     if not len(rows):
         evidence = Evidence(names, np.full(len(prior), np.nan), prior)
         probabilities = problem.probabilities(np.tensordot(prior, proposals, 1))
-        return Pooled(problem, probabilities, evidence, rows, None)
+        return _with_safe_choices(Pooled(problem, probabilities, evidence, rows, None), tried)
 
-    weights, offsets = stack(tried, codes[rows], SCALE * prior, FIRMNESS, OFFSET_SPREAD)
+    weights, offsets = stack(tried, codes[rows], prior, _FIRMNESS, _OFFSET_SPREAD)
     logits, held_out = (np.tensordot(weights, part, 1) + offsets for part in (proposals, tried))
     counts = problem.targets.sum(0)
     scores = LabeledScores(codes[rows], softmax(held_out), softmax(logits[:n_population]), counts)
@@ -70,43 +70,61 @@ def pool(
         )
         return pool(pose, codes, None, candidates)
     if shares is None:
-        population = logits[:n_population]
-        if not scores.look_random:
-            old, guess = (counts + 0.5) / np.sum(counts + 0.5), softmax(problem.base).mean(0)
-            population = population + shift_offsets(
-                population, old, guess, len(rows), ALPHA * len(old)
-            )
-        logits += population[0] - logits[0]
-        # A few steps only, so that rows which are clearly of one class stay there.
-        evened = scores.shrunk(softmax(population).mean(0))
-        for _ in range(3):
-            logits += np.log(evened / (softmax(logits[:n_population]).mean(0) + 1e-9))
+        logits += scores.offsets(guess=softmax(problem.base).mean(0))
     else:
         logits += matching_offsets(logits[:n_population], shares)
     accuracy = np.mean(tried.argmax(2) == codes[rows], axis=1)
     evidence = Evidence(names, accuracy, weights / weights.sum() if weights.any() else prior)
-    return Pooled(problem, softmax(logits), evidence, rows, scores)
+    return _with_safe_choices(Pooled(problem, softmax(logits), evidence, rows, scores), tried)
+
+
+def _with_safe_choices(pooled: Pooled, tried: np.ndarray) -> Pooled:
+    """Average the pool with a frozen model, by how likely each makes the held-out labels.
+
+    Such a model has seen far more labels than the pool, and may be as good as it ever was.
+    """
+    problem, scores, evidence = pooled.problem, pooled.scores, pooled.evidence
+    if not (problem.is_frozen and problem.has_labels and evidence.names[0] == "model"):
+        return pooled
+    untouched = replace(problem, codes=problem.codes.clip(max=UNLABELED)).start
+    choices, likelihoods = [untouched, problem.start, pooled.probabilities], np.zeros(3)
+    if scores is not None:
+        own = untouched[pooled.held_out]
+        if not scores.look_random:
+            own = own * scores.own_shares / untouched.mean(0).clip(min=1e-9)
+        held_out = [own / own.sum(1, keepdims=True), softmax(tried[0]), scores.held_out]
+        truth = np.arange(len(own)), scores.labels
+        likelihoods = np.log(np.array([part[truth] for part in held_out]) + _DOUBT).sum(1)
+        if not scores.look_random and problem.shares is None:
+            likelihoods[1] = -np.inf  # its offsets are the labels', not the population's
+    weights = Evidence.weigh(["untouched", "model", "pool"], likelihoods, _SAFE_ODDS, 1.0).weights
+    is_right = untouched.argmax(1) == problem.codes
+    shares = weights[2] * evidence.weights + weights[1] * (np.arange(len(evidence.names)) == 0)
+    accuracy = is_right[pooled.held_out if scores else problem.labeled].mean()
+    evidence = Evidence(
+        ["untouched", *evidence.names],
+        np.r_[accuracy, evidence.held_out],
+        np.r_[weights[0], shares],
+    )
+    return replace(pooled, probabilities=np.tensordot(weights, choices, 1), evidence=evidence)
 
 
 def _propose(problem: Problem, candidates: Sequence[Candidate], prior: np.ndarray) -> np.ndarray:
     """Return each candidate's logits. Those of a stage build on the earlier stages' belief."""
     logits = np.zeros((len(candidates), *problem.start.shape))
     is_in = np.zeros(len(candidates), dtype=bool)
-    for stage in STAGES:
+    for stage in _STAGES:
         due = [position for position, c in enumerate(candidates) if stage in c.stages]
         if due and is_in.any():
             weights = prior * is_in / (prior @ is_in)
-            problem.believe(problem.probabilities(SHARP * np.tensordot(weights, logits, 1)))
+            problem.believe(problem.probabilities(_SHARPENING * np.tensordot(weights, logits, 1)))
             if stage == AGAIN:
                 problem.learn_metric()
         for position in due:
             probabilities = candidates[position].propose(problem)
-            logits[position] = centred(np.log(probabilities + DOUBT / logits.shape[2]))
+            logits[position] = centred(np.log(probabilities + _DOUBT / logits.shape[2]))
             is_in[position] = True
     return logits
-
-
-STAGES = (FIRST, AGAIN, LAST)
 
 
 def _cross_fit(

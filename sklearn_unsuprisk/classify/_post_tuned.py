@@ -369,8 +369,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     def _answers_itself(self, method: str) -> bool:
         """Whether a scikit-learn model holds the whole result, and so has the last word."""
         tuned = self._tuned
-        is_own = tuned.is_plain and tuned.layer is None and hasattr(tuned.model, method)
-        return is_own and np.array_equal(tuned.model.classes_, self.classes_)
+        return tuned.is_plain and tuned.layer is None and hasattr(tuned.model, method)
 
     def decision_function(self, X: Rows) -> np.ndarray:
         """Return the logits or, for two classes, the log odds of ``classes_[1]``.

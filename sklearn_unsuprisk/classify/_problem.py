@@ -22,8 +22,8 @@ from sklearn_unsuprisk.classify._calibration import (
 from sklearn_unsuprisk.classify._gaussians import whitening
 from sklearn_unsuprisk.classify._graph import NeighborGraph
 
-METRIC_RIDGE = 0.5
-GP_CONST, GP_NOISE, GP_SCALE = 0.3, 0.1, 6.0
+# The more components, the more of them are noise, which whitening would blow up.
+_RIDGE_PER_COMPONENT = 0.03
 
 
 @dataclass
@@ -47,6 +47,7 @@ class Sample:
     reference: Reference | None = None
     # Each row's membership of the groups that were found without labels.
     groups: np.ndarray | None = None
+    # From labeled rows to all rows, kept from fold to fold.
     rank_distances: dict[int, np.ndarray] = field(default_factory=dict)
 
     @cached_property
@@ -94,7 +95,8 @@ class Problem:
 
     def learn_metric(self) -> None:
         """From now on, discount the directions along which rows of one class differ."""
-        self.features = self.features @ whitening(self.features, self.belief, METRIC_RIDGE)
+        ridge = _RIDGE_PER_COMPONENT * self.features.shape[1]
+        self.features = self.features @ whitening(self.features, self.belief, ridge)
         self.__dict__.pop("graph", None)
 
     @cached_property
@@ -116,7 +118,8 @@ class Problem:
 
     def calibrate(self, logits: np.ndarray) -> np.ndarray:
         """Return probabilities for the base model's logits, under the shares and the labels."""
-        return softmax(logits * (fit := self.calibration(logits))[0] + fit[1])
+        slope, offsets = self.calibration(logits)
+        return softmax(slope * logits + offsets)
 
     def calibration(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the slope and the offsets that `calibrate` applies."""
@@ -135,24 +138,8 @@ class Problem:
             scaled = tamed(matched(slope * logits, self.shares, len(population)))
             size = max(np.sqrt(np.mean(scaled**2)), 1)
             labels = self.codes[self.labeled]
-            weight, offsets = stack(
-                scaled[None, self.labeled], labels, np.ones(1), CAL_FIRM, size * CAL_OFF
-            )
+            weight, offsets = stack(scaled[None, self.labeled], labels, np.ones(1), 4.0, size)
             slope *= weight[0]
         if self.shares is not None:
             offsets = matching_offsets(slope * population, self.shares)
         return slope, offsets
-
-    def regress(self, distances: np.ndarray, mean: np.ndarray | None = None) -> np.ndarray:
-        """Return probabilities from a Gaussian process on the labels' differences from `mean`.
-
-        `distances` are from each row to each labeled row.
-        """
-        mean = np.zeros_like(self.start) if mean is None else mean
-        kernel = np.exp(-distances / (distances.mean() + 1e-12)) + GP_CONST
-        gram = kernel[self.labeled] + GP_NOISE * np.eye(len(self.labeled))
-        fitted = mean + kernel @ np.linalg.solve(gram, self.targets - mean[self.labeled])
-        return self.probabilities(GP_SCALE * fitted)
-
-
-CAL_FIRM, CAL_OFF = 4.0, 1.0

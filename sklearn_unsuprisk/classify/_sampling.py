@@ -14,10 +14,10 @@ from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
+from sklearn_unsuprisk.classify._drift import TwoSamples
 from sklearn_unsuprisk.classify._problem import Reference, Sample
 from sklearn_unsuprisk.classify._space import RowSpace
 
-EVENNESS = 0.8
 # Whole numbers with fewer values may be codes, which a model can't take moved.
 _MIN_VALUES = 20
 
@@ -45,7 +45,7 @@ class ModelSample:
         except ValueError:
             rows, table, reads_logits = logits, Table.fit(logits), True
         cells = table.read(rows)
-        space = RowSpace.fit(table, cells, rng, EVENNESS)
+        space = RowSpace.fit(table, cells, rng)
         return cls(model, inputs, logits, space, space.sample(cells, n_population), reads_logits)
 
     def has_inputs(self, inputs: Rows) -> bool:
@@ -64,6 +64,17 @@ class ModelSample:
         cells = self.cells(self.model.inputs(take_rows(X, rows)))
         aligner = Aligner(self, cells, codes[rows])
         self.sample.reference = Reference(self.space.columns(cells), codes[rows], aligner)
+
+    def has_drifted(self, shares: np.ndarray, rng: np.random.Generator) -> bool:
+        """Whether the rows differ from the reference rows by more than these new shares."""
+        new, old = self.sample, self.sample.reference
+        assert old is not None
+        components = (
+            old.columns if self.space.encoder is None else self.space.components(old.columns)
+        )
+        samples = TwoSamples(old.columns, new.columns, components, new.features)
+        weights = shares[old.codes] / np.bincount(old.codes)[old.codes]
+        return samples.compare(rng, weights[None]).p_value < 0.01
 
 
 class Aligner:
@@ -111,7 +122,7 @@ def _moments(
 ) -> tuple[np.ndarray, np.ndarray]:
     mean = np.ma.average(values, axis=0, weights=weights)
     variance = np.ma.average((values - mean) ** 2, axis=0, weights=weights)
-    return mean.filled(0), np.sqrt(variance.filled(0))
+    return np.ma.filled(mean, 0), np.sqrt(np.ma.filled(variance, 0))
 
 
 def _with_columns(inputs: Rows, positions: list[int], values: np.ndarray) -> Rows:

@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
 from sklearn_unsuprisk.classify._gaussians import own_logits
+from sklearn_unsuprisk.classify._graph import NeighborGraph
 from sklearn_unsuprisk.classify._linear import minimise_linear
 from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._problem import Sample
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
-RIDGE = 0.001
-SMOOTHNESS = 0.1
-CUT_WEIGHT = 0.25
-N_AXES = 20
+_RIDGE, _SMOOTHNESS, _CUT_WEIGHT = 0.001, 0.1, 0.25
+# Solutions within about this cost, that agree on this share of the rows, are averaged.
+_NEAR_TIE, _ALIKE = 0.03, 0.75
+_N_AXES = 20
 # Groups that differ in spread always fit better, so they have to win by this factor.
-SPREAD_MARGIN = 1.5
+_SPREAD_MARGIN = 1.5
 
 
 class Found(NamedTuple):
@@ -37,32 +39,28 @@ def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer)
     """Return the linear head of least risk, unless groups that differ in spread fit far better."""
     unit = sample.features[:, 0].std() or 1.0
     rows, graph = sample.features / unit, sample.graph
-    starts = _starts(
-        rows, graph.smoothest_scores(len(shares) + EXTRA, trainer.rng), shares, trainer
-    )
-    axes = rows[:, :N_AXES]
-    if len(shares) > 2:
-        for _ in range(N_DIFF):
-            starts = np.array([_split(graph.diffuse(start, 0.9, 8), shares) for start in starts])
-        gains = np.array([_gaussian_gain(axes, start) for start in starts])
-        starts = starts[np.argsort(-gains)[:KEEP]]
+    axes, smooth = rows[:, :_N_AXES], graph.smoothest_scores(len(shares) + 2, trainer.rng)
+    if len(shares) == 2:  # on a line, both ends are tried
+        lines = np.c_[rows[:, :3], smooth].T
+        starts = np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines])
+    else:
+        starts = _clustered_starts(rows, smooth, graph, shares, trainer)
     problem = RiskProblem(
         UnsupervisedRiskLoss(shares, loss),
         np.arange(sample.n_population),
         np.full(len(rows), UNLABELED),
     )
-    penalty = RIDGE * np.eye(rows.shape[1]) + SMOOTHNESS * graph.roughness() / unit**2
+    penalty = _RIDGE * np.eye(rows.shape[1]) + _SMOOTHNESS * graph.roughness() / unit**2
     solutions = minimise_linear(rows, starts, penalty, problem, trainer)
     scores = [head(rows) for head in solutions.heads]
     splits = [_split(own, shares) for own in scores]
     cuts = np.array([graph.parted(split.argmax(1)).mean() for split in splits])
-    costs = solutions.objectives + CUT_WEIGHT * 2 * cuts / (1 - shares @ shares)
+    costs = solutions.objectives + _CUT_WEIGHT * 2 * cuts / (1 - shares @ shares)
     # Equal shares tie each start with its mirror image; rounding must not pick between them.
     best = int(np.argmax(costs <= costs.min() + 1e-4))
-
-    # Starts end near each other, at about the same cost. Their mean is steadier than the best.
-    is_alike = np.array([np.sum(split * splits[best]) for split in splits]) > ALIKE * len(rows)
-    linear = np.average(scores, axis=0, weights=is_alike * np.exp((costs[best] - costs) / TEMP))
+    agreement = np.array([np.sum(split * splits[best]) for split in splits]) / len(rows)
+    weights = (agreement >= _ALIKE * agreement[best]) * np.exp((costs[best] - costs) / _NEAR_TIE)
+    linear = np.average(scores, axis=0, weights=weights)
 
     found = {"risk": (linear, max(_gaussian_gain(axes, split) for split in splits))}
     # A covariance for each group needs several rows for each axis.
@@ -72,42 +70,34 @@ def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer)
         rivals = [_by_spread(axes, start, shares) for start in (linear, shells, -shells)]
         found["spread"] = max(rivals, key=lambda rival: round(rival[1], 3))
     gains = np.array([gain for _, gain in found.values()])
-    winner = int(np.argmax(gains.clip(min=1e-3) / [1, SPREAD_MARGIN][: len(gains)]))
+    winner = int(np.argmax(gains.clip(min=1e-3) / [1, _SPREAD_MARGIN][: len(gains)]))
     evidence = Evidence(list(found), gains, np.eye(len(gains))[winner])
     return Found(list(found.values())[winner][0], evidence, solutions.history)
 
 
-def _starts(
-    rows: np.ndarray, smooth: np.ndarray, shares: np.ndarray, trainer: Trainer
+def _clustered_starts(
+    rows: np.ndarray, smooth: np.ndarray, graph: NeighborGraph, shares: np.ndarray, trainer: Trainer
 ) -> np.ndarray:
-    """Return logits from the main components, and from the graph's smoothest functions."""
-    n_classes = len(shares)
-    if n_classes == 2:  # on a line, both ends are tried
-        lines = np.c_[rows[:, :3], smooth]
-        return np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines.T])
-    smooth = smooth / (smooth.std(0) + 1e-12)
-    views = [rows, smooth[:, : n_classes - 1], smooth[:, :n_classes], smooth[:, : n_classes + 2]]
-    views[2:] = [view / (np.linalg.norm(view, axis=1, keepdims=True) + 1e-12) for view in views[2:]]
-    starts = []
-    for view in views * REP:
+    """Cluster the components and the graph's smoothest functions, and return the best two."""
+    n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
+    views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
+    for view in 2 * views:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
         by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
-        logits = -np.square(clusters.transform(view))[:, by_size[np.argsort(np.argsort(shares))]]
-        starts.append(_split(logits, shares))
-    return np.array(starts)
+        order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
+        members = _split(-np.square(clusters.transform(view))[:, order], shares)
+        for _ in range(3):
+            members = _split(graph.diffuse(members, reach=0.9, n_steps=8), shares)
+        starts.append(members)
+    starts.sort(key=lambda members: -_gaussian_gain(rows[:, :_N_AXES], members))
+    return np.array(starts[:2])
 
 
 def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return nearly hard memberships of the given shares."""
-    sharp = tamed(scores) * (SPLIT * np.sqrt(len(shares) - 1) / spread_of(scores))
+    sharp = tamed(scores) * (20 * np.sqrt(len(shares) - 1) / spread_of(scores))
     return softmax(matched(sharp, shares, len(scores)))
-
-
-SPLIT = 20
-EXTRA = 2
-ALIKE, TEMP = 0.75, 0.03
-N_DIFF, KEEP, REP = 3, 2, 2
 
 
 def _by_spread(

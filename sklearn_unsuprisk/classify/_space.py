@@ -6,16 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.columns import DATE
 from sklearn_unsuprisk._table.components import Components
 from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._problem import Sample
 
-N_COMPONENTS = 100
+_N_COMPONENTS = 100
 # Clipping scaled cells here stops a few wild rows from passing for a class.
-WILD_LIMIT = 10.0
-_N_KNOTS = 17
+_WILD_LIMIT = 10.0
+# How far each number moves towards its rank, which is interpolated between this many.
+_EVENNESS, _N_KNOTS = 0.8, 17
 
 
 @dataclass
@@ -39,10 +41,13 @@ class RowSpace(Part):
         table: Table,
         cells: Rows,
         rng: np.random.Generator,
-        evenness: float = 0.0,
-        doubts_categories: bool = False,
+        is_blind: bool = False,
     ) -> "RowSpace":
-        """Fit to some cells. `evenness` moves each number that far towards its rank."""
+        """Fit to some cells.
+
+        It `is_blind` if classes are to be found from nothing but gaps between the rows,
+        which evening out would close.
+        """
         self = cls(table, None, None, None, np.ones(1), Components(np.empty(0), np.empty(0)))
         if sparse.issparse(cells):
             self.weights = sparse_weights(cells)
@@ -50,14 +55,13 @@ class RowSpace(Part):
             cells = cells.reshape(len(cells), -1)
             is_category = table.is_category if table.columns else np.zeros(cells.shape[1], bool)
             self.encoder = Encoder.fit(cells, is_category)
-            encoded = self.encoder(cells, WILD_LIMIT)
-            if evenness:
-                self.knots, self.heights = _evened(
-                    encoded[:, : len(self.encoder.numbers)], evenness
-                )
-            if doubts_categories:
-                self.weights = _shared_with_others(encoded, self.encoder.sources)
-        self.components = Components.fit(self.encode(cells), N_COMPONENTS, rng)
+            encoded = self.encoder(cells, _WILD_LIMIT)
+            if is_blind:
+                dates = [i for i, column in enumerate(table.kept) if column.kind == DATE]
+                self.weights = _shared_with_others(encoded, self.encoder.sources, dates)
+            else:
+                self.knots, self.heights = _evened(encoded[:, : len(self.encoder.numbers)])
+        self.components = Components.fit(self.encode(cells), _N_COMPONENTS, rng)
         return self
 
     def encode(self, cells: Rows) -> Rows:
@@ -65,7 +69,7 @@ class RowSpace(Part):
         if self.encoder is None:
             return sparse.csr_array(cells) @ sparse.diags_array(self.weights)
         cells = cells.toarray() if sparse.issparse(cells) else cells
-        encoded = self.encoder(cells.reshape(len(cells), -1).astype(float, copy=False), WILD_LIMIT)
+        encoded = self.encoder(cells.reshape(len(cells), -1).astype(float, copy=False), _WILD_LIMIT)
         if self.knots is not None and self.heights is not None:
             for column, knots, heights in zip(encoded.T, self.knots, self.heights, strict=False):
                 column[:] = np.interp(column, knots, heights)
@@ -91,19 +95,20 @@ def sparse_weights(rows: Rows) -> np.ndarray:
     return 1 / deviations.clip(min=np.median(sizes) if len(sizes) else 1.0)
 
 
-def _evened(numbers: np.ndarray, evenness: float) -> tuple[np.ndarray, np.ndarray]:
+def _evened(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     quantiles = np.linspace(0, len(numbers) - 1, _N_KNOTS).astype(int)
     knots = np.sort(numbers, axis=0)[quantiles].T
     ranks = np.sign(knots[:, :, None] - knots[:, None]).mean(2) * np.sqrt(3)
-    return knots, evenness * ranks + (1 - evenness) * knots
+    return knots, _EVENNESS * ranks + (1 - _EVENNESS) * knots
 
 
-def _shared_with_others(encoded: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Weigh each two-valued column by how well the other typed columns predict it.
+def _shared_with_others(encoded: np.ndarray, sources: np.ndarray, dates: list[int]) -> np.ndarray:
+    """Weigh each date and two-valued column by how well the other typed columns predict it.
 
-    Any category splits the rows perfectly, so alone it is no sign of classes.
+    Any category or day splits the rows cleanly, so alone it is no sign of classes.
     """
     is_flag = np.all((encoded == encoded.min(0)) | (encoded == encoded.max(0)), axis=0)
+    is_flag |= np.isin(sources, dates)
     weights = np.ones(encoded.shape[1])
     if not is_flag.any() or np.ptp(sources) == 0 or encoded.shape[1] > 2000:
         return weights
@@ -137,13 +142,13 @@ class LinearSpace:
             rows = rows.reshape(len(rows), -1).astype(float)
             center, scale = robust_scale(rows)
             weights, middle = 1 / scale, center / scale
-            scaled = (rows * weights).clip(middle - WILD_LIMIT, middle + WILD_LIMIT)
-        return cls(weights, Components.fit(scaled, N_COMPONENTS, rng))
+            scaled = (rows * weights).clip(middle - _WILD_LIMIT, middle + _WILD_LIMIT)
+        return cls(weights, Components.fit(scaled, _N_COMPONENTS, rng))
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """Return the rows' coordinates, with wild ones drawn in."""
         scaled = rows.reshape(rows.shape[0], -1) @ sparse.diags_array(self.weights)
-        limit = WILD_LIMIT * np.sqrt(len(self.weights))
+        limit = _WILD_LIMIT * np.sqrt(len(self.weights))
         return self.components(scaled).clip(-limit, limit)
 
     def on_columns(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

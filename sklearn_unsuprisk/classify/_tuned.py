@@ -54,8 +54,11 @@ class TunedModel(Part):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the model alone gives these logits."""
-        return self.correction is None and (self.reader is None or self.reader.changes_nothing)
+        """Whether the model alone gives these classes and logits."""
+        if self.correction is not None or (self.reader and not self.reader.changes_nothing):
+            return False
+        # A model that was trained on class numbers needs their labels put back.
+        return self.layer is not None or np.array_equal(self.model.classes_, self.classes)
 
     def view(self, mixed_precision: bool = False) -> Tunable:
         """Return the model behind the common interface."""

@@ -74,7 +74,7 @@ class Tuning:
         if self._labels_are_mistakes():
             warnings.warn(
                 "The model gets nearly every labeled row wrong, so they were probably picked "
-                "as its mistakes, or their classes are swapped. Learning from them alone would turn "
+                "as its mistakes, or their classes are swapped. Learning from them would turn "
                 "the model around, so they are ignored. Label random or suggested rows.",
                 stacklevel=6,
             )
@@ -155,14 +155,17 @@ class Tuning:
             return CANDIDATES, self.shares
         if self.shares is None:  # new shares and drift look alike, so no change is safe
             return [], None
-        if not self.seen.model.gives_log_odds or not agrees(self.logits, self.shares):
-            return CANDIDATES, self.shares
-        # Nothing shows that the model is wrong, so only more knowledge can move it.
-        own = softmax(self.logits).mean(0)
+        is_close = self.seen.model.gives_log_odds and agrees(self.logits, self.shares)
+        shares = softmax(self.logits).mean(0) if is_close else self.shares
         if self.reference is not None:
-            return CANDIDATES, own
-        has_many_dimensions = risk.prior(self._pose(self.codes[self.sampled], own))
-        return [model.CANDIDATE, risk.CANDIDATE] if has_many_dimensions else [], own
+            if self.seen.has_drifted(shares, self.trainer.rng):
+                return CANDIDATES, shares
+            return [] if is_close else [model.CANDIDATE], shares
+        if not is_close:
+            return CANDIDATES, shares
+        # Nothing shows that the model is wrong, so only the risk may refine it.
+        has_many_dimensions = risk.prior(self._pose(self.codes[self.sampled], shares))
+        return [model.CANDIDATE, risk.CANDIDATE] if has_many_dimensions else [], shares
 
     def _place(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""

@@ -287,6 +287,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             self.n_samples_seen_, self._reservoir, self._refits = 0, None, True
         else:
             X = check_like_fit(self, X)
+        if classes is not None:
             encode_labels(classes, self.unlabeled_label, np.size(classes), self.classes_)
         codes = encode_labels(y, self.unlabeled_label, X.shape[0], self.classes_)[1]
         # The sample holds cells, which need no reading.
@@ -396,7 +397,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self, function: Callable[[Rows], Any], X: Rows, table: Table, rows: np.ndarray | None = None
     ) -> np.ndarray:
         """Apply `function` to the cells of X, or of some of its `rows`, a batch at a time."""
-        keeps_sparse = self._features is not None or getattr(self.net_.module_, "accepts_sparse", 0)
+        keeps_sparse = bool(self._features) or getattr(self.net_.module_, "accepts_sparse", False)
         size = min(batch_rows(X, keeps_sparse), 2048)
         numbers = np.arange(X.shape[0]) if rows is None else rows
         return map_rows(lambda part: torch.as_tensor(function(table.take(X, part))), numbers, size)

@@ -21,3 +21,8 @@ class Candidate:
     # Its weight before any evidence, where the base model has 1. With 0 it isn't run.
     prior: Callable[[Problem], float]
     stages: tuple[int, ...] = (FIRST,)
+
+
+def sharpening_prior(problem: Problem) -> float:
+    """With nothing but shares to go by, the rows' shape must not outvote the model."""
+    return 1.0 if problem.has_labels or problem.sample.reference else 0.5

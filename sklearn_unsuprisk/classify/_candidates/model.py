@@ -1,4 +1,4 @@
-"""The base model, with only its temperature and offsets set. It is the safe candidate."""
+"""The base model, with only its temperature and offsets set."""
 
 from sklearn_unsuprisk.classify._candidates.base import Candidate
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_unsuprisk.classify._candidates.base import LAST, Candidate
+from sklearn_unsuprisk.classify._candidates.base import LAST, Candidate, sharpening_prior
 from sklearn_unsuprisk.classify._problem import Problem
 
 
@@ -12,4 +12,4 @@ def propose(problem: Problem) -> np.ndarray:
     return problem.probabilities(2 * np.log(nearby + 1e-4))
 
 
-CANDIDATE = Candidate("neighbors", propose, lambda problem: 1.0, (LAST,))
+CANDIDATE = Candidate("neighbors", propose, sharpening_prior, (LAST,))

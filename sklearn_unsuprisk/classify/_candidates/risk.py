@@ -10,8 +10,8 @@ from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._problem import Problem
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
-RIDGE = 0.02
-PULL = 0.25
+_RIDGE = 0.02
+_PULL = 0.25
 
 
 def propose(problem: Problem) -> np.ndarray:
@@ -29,9 +29,9 @@ def propose(problem: Problem) -> np.ndarray:
         np.arange(n_population),
         np.full(len(rows), UNLABELED),
         anchor,
-        PULL,
+        _PULL,
     )
-    penalty = RIDGE * np.eye(features.shape[1])
+    penalty = _RIDGE * np.eye(features.shape[1])
     solution = minimise_linear(features, anchor[None], penalty, objective, problem.trainer)
     problem.history[:] = solution.history
     logits = solution.heads[0](features)
@@ -40,7 +40,10 @@ def propose(problem: Problem) -> np.ndarray:
 
 
 def prior(problem: Problem) -> float:
-    """The risk takes scores to be Gaussian, as they are when many features add up to them."""
+    """The risk takes scores to be Gaussian, as they are when many features add up to them.
+
+    With fewer, or with more than two classes, it adds nothing to the other candidates.
+    """
     variances = problem.sample.features.var(0)
     return float(
         problem.base.shape[1] == 2 and variances.sum() ** 2 >= 30 * np.sum(variances**2) > 0

@@ -5,7 +5,7 @@ import numpy as np
 from sklearn_unsuprisk.classify._candidates.base import AGAIN, FIRST, Candidate
 from sklearn_unsuprisk.classify._problem import Problem
 
-N_STEPS = 40
+_N_STEPS = 40
 
 
 def propose(problem: Problem) -> np.ndarray:
@@ -14,7 +14,7 @@ def propose(problem: Problem) -> np.ndarray:
     sources[problem.labeled] = problem.targets - problem.targets.mean(0)
     sources /= graph.degrees[:, None]
     heat = sources
-    for _ in range(N_STEPS):
+    for _ in range(_N_STEPS):
         heat = graph.walk @ heat + sources
     heat = graph.walk @ (heat - heat.mean(0))
     unit = np.median(np.abs(heat).max(1)) + 1e-12

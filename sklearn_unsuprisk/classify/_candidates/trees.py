@@ -6,8 +6,7 @@ from sklearn_unsuprisk.classify._candidates.base import Candidate
 from sklearn_unsuprisk.classify._problem import Problem
 from sklearn_unsuprisk.classify._trees import tree_votes
 
-N_TREES = 15
-POWER = 2
+_N_TREES = 15
 
 
 def propose(problem: Problem) -> np.ndarray:
@@ -21,8 +20,8 @@ def propose(problem: Problem) -> np.ndarray:
     votes, n_classes = 1.0, problem.start.shape[1]
     for columns in (problem.sample.columns, problem.aligned[1]):
         rows = np.r_[reference.columns, columns[labeled]]
-        votes += tree_votes(rows, codes, weights, columns, n_classes, N_TREES, problem.trainer.rng)
-    return problem.probabilities(POWER * np.log(votes))
+        votes += tree_votes(rows, codes, weights, columns, n_classes, _N_TREES, problem.trainer.rng)
+    return problem.probabilities(2 * np.log(votes))
 
 
 CANDIDATE = Candidate("trees", propose, lambda problem: 2.0 * bool(problem.sample.reference))

@@ -38,7 +38,7 @@ class TwoSamples:
         `weights` has a row of weights for the old rows, and then more that vary as they might.
         """
         weights = np.ones((1, len(self.old))) if weights is None else weights
-        if min(np.count_nonzero(weights[0]), len(self.new)) < 8:
+        if min(int(np.count_nonzero(weights[0])), len(self.new)) < 8:
             return Difference(1.0, 0.5)
         z_scores, aurocs = [], []
         for fitted, tested in ((0, 1), (1, 0)):

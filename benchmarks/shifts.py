@@ -1,0 +1,244 @@
+"""Frozen Pipelines that meet another site, batch or period.
+
+shares    post-tuning with the true class shares
+labels    post-tuning with 50 new labels
+assess    assess_shift's misses, with no labels and with 50 random ones
+quantify  estimate_prior's miss beside QuaPy's, where only the shares have changed
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import candidates
+import data
+import numpy as np
+import pandas as pd
+from report import show
+from scipy.special import softmax
+from scipy.stats import binomtest
+from sklearn.base import clone
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from sklearn_unsuprisk import PostTunedClassifier, assess_shift, suggest_labels
+from sklearn_unsuprisk.metrics import estimate_prior
+
+N_LABELS = 50
+Part = tuple[pd.DataFrame, np.ndarray]
+
+
+@dataclass
+class Shift:
+    """A model, the old domain's rows that it did and didn't see, and two halves of the new."""
+
+    model: Pipeline
+    trained_on: Part
+    reference: Part
+    new: Part
+    test: Part
+
+    def shares(self, y: np.ndarray) -> np.ndarray:
+        counts = np.bincount(y, minlength=len(self.model.classes_)) + 0.5
+        return counts / counts.sum()
+
+    def labels(self, rows: np.ndarray) -> np.ndarray:
+        partial = np.full(len(self.new[1]), -1)
+        partial[rows] = self.new[1][rows]
+        return partial
+
+    def tuned(self, p0: object = None, rows: object = None, reference: object = None) -> float:
+        tuner = PostTunedClassifier(
+            FrozenEstimator(self.model), p0=p0, unlabeled_label=-1, random_state=options.seed
+        )
+        y = None if rows is None else self.labels(rows)
+        return tuner.fit(self.new[0], y, reference=reference).score(*self.test)
+
+
+def models(width: int) -> Iterator[tuple[str, Pipeline]]:
+    is_wide, seed = width > 100, options.seed
+    for kind, last in {
+        "logistic": LogisticRegression(C=0.1 if is_wide else 1, max_iter=300),
+        "boosting": HistGradientBoostingClassifier(
+            max_iter=40, max_depth=4, max_bins=63, max_features=0.1 if is_wide else 1.0
+        ),
+        "perceptron": MLPClassifier((64,), alpha=0.1, learning_rate_init=3e-3, max_iter=60),
+    }.items():
+        fill = SimpleImputer(add_indicator=True, keep_empty_features=True)
+        levels = OneHotEncoder(handle_unknown="ignore", max_categories=20, sparse_output=False)
+        encoder = make_column_transformer(
+            (make_pipeline(fill, StandardScaler()), make_column_selector(dtype_include="number")),
+            (levels, make_column_selector(dtype_exclude=["number", "datetime"])),
+        )
+        yield kind, make_pipeline(encoder, last.set_params(random_state=seed))
+
+
+def shifts() -> Iterator[tuple[tuple[str, str, str], Shift]]:
+    folder = options.data / "tables" / "shift"
+    for name, old, new in pd.read_csv(folder / "pairs.csv", dtype=str).itertuples(index=False):
+        table = pd.read_parquet(folder / f"{name}.parquet")
+        table = table.sample(frac=1, random_state=options.seed)
+        is_old = table.domain == old
+        table = table[table.y.map(table.y[is_old].value_counts()) >= 10]
+        table["y"] = pd.factorize(table.y, sort=True)[0]
+        before, after = table[table.domain == old], table[table.domain == new]
+        halves = train_test_split(
+            before, test_size=0.3, stratify=before.y, random_state=options.seed
+        )
+        parts = [
+            (part.drop(columns=["y", "domain"]), part.y.to_numpy())
+            for part in (*halves, after[::2], after[1::2])
+        ]
+        for kind, model in models(table.shape[1] - 2):
+            if kind in options.models:
+                yield (name, f"{old} > {new}", kind), Shift(model.fit(*parts[0]), *parts)
+
+
+def shares(shift: Shift) -> dict[str, float]:
+    p0, offsets = shift.shares(shift.new[1]), 0.0
+    seen, test = (np.log(shift.model.predict_proba(X) + 1e-4) for X, _ in (shift.new, shift.test))
+    for _ in range(300):
+        offsets += np.log(p0 / softmax(seen + offsets, axis=1).mean(0))
+    return {
+        "untouched": shift.model.score(*shift.test),
+        "matched offsets": np.mean((test + offsets).argmax(1) == shift.test[1]),
+        "ours": shift.tuned(p0),
+        "ours, reference": shift.tuned(p0, reference=shift.reference),
+    }
+
+
+def labels(shift: Shift) -> dict[str, float]:
+    (X, y), encoder, random = shift.new, shift.model[0], np.arange(N_LABELS)
+    few = X.iloc[random], y[random]
+    frames, targets = zip(shift.trained_on, shift.reference, few, strict=True)
+    pooled, n_old = (pd.concat(frames), np.concatenate(targets)), len(targets[0]) + len(targets[1])
+    weights = np.repeat([1, max(n_old / (2 * N_LABELS), 1)], [n_old, N_LABELS])
+
+    def retrained(model: object, part: Part, weights: np.ndarray | None = None) -> float:
+        model = clone(model).fit(encoder.transform(part[0]), part[1], sample_weight=weights)
+        return model.score(encoder.transform(shift.test[0]), shift.test[1])
+
+    trees = ExtraTreesClassifier(random_state=options.seed)
+    by_class = pd.Series(y).groupby(y).cumcount() < N_LABELS // len(shift.model.classes_)
+    picks = {
+        "random": random,
+        "suggested": suggest_labels(shift.model, X, N_LABELS, random_state=options.seed),
+        "by class": np.flatnonzero(by_class),
+    }
+    return {
+        "untouched": shift.model.score(*shift.test),
+        "retrained": retrained(shift.model[-1], pooled, weights),
+        "trees on all": retrained(trees, pooled, weights),
+        "trees on new": retrained(trees, few),
+        "ours, no reference": shift.tuned(rows=random),
+    } | {f"ours, {how}": shift.tuned(None, rows, shift.reference) for how, rows in picks.items()}
+
+
+def assess(shift: Shift) -> dict[str, float]:
+    (X, y), (X_old, y_old), model = shift.new, shift.reference, shift.model
+    is_right, truth = model.predict(X) == y, shift.shares(y)
+    confidence = IsotonicRegression(out_of_bounds="clip")
+    confidence.fit(model.predict_proba(X_old).max(1), model.predict(X_old) == y_old)
+    wilson = binomtest(int(is_right[:N_LABELS].sum()), N_LABELS).proportion_ci(method="wilson")
+    settings = {"unlabeled_label": -1, "random_state": options.seed}
+    calm = assess_shift(model, X_old[::2], reference=(X_old[1::2], y_old[1::2]), **settings)
+    record = {
+        "accuracy miss, confidence": confidence.predict(model.predict_proba(X).max(1)).mean(),
+        "accuracy miss, counting": is_right[:N_LABELS].mean(),
+    }
+    record = {name: abs(value - is_right.mean()) for name, value in record.items()} | {
+        "shares miss, old shares": distance(shift.shares(y_old), truth),
+        "shares miss, counting": distance(shift.shares(y[:N_LABELS]), truth),
+        "width, Wilson": wilson.high - wilson.low,
+        "false drift": calm.p_value <= 0.05,
+    }
+    for how, partial in (("none", None), ("50", shift.labels(np.arange(N_LABELS)))):
+        report = assess_shift(model, X, partial, reference=shift.reference, **settings)
+        estimate, low, high = report.accuracy
+        record |= {
+            f"accuracy miss, {how}": abs(estimate - is_right.mean()),
+            f"shares miss, {how}": distance(report.shares["estimate"], truth),
+            f"covered, {how}": low <= is_right.mean() <= high,
+            f"shares covered, {how}": np.mean(
+                truth == truth.clip(report.shares.low, report.shares.high)
+            ),
+            f"width, {how}": high - low,
+            "drift seen": report.p_value <= 0.05,
+        }
+    try:
+        p0 = estimate_prior(model, X, reference=shift.reference)
+    except ValueError:
+        return record | {"estimate_prior answers": False}
+    gain = shift.tuned(p0) - model.score(*shift.test)
+    return record | {"estimate_prior answers": True, "gain from tuning to it": gain}
+
+
+def quantify(shift: Shift) -> dict[str, float]:
+    """Half of the reference calibrates; five samples with random shares come from the rest."""
+    from quapy.method.aggregative import EMQ, KDEyML
+
+    rng, model, misses = np.random.default_rng(options.seed), shift.model, []
+    X, X_rest, y, y_rest = train_test_split(
+        *shift.reference, test_size=0.5, stratify=shift.reference[1], random_state=options.seed
+    )
+    settings = {"fit_classifier": False, "val_split": (model[0].transform(X), y)}
+    peers = {
+        "EMQ": EMQ(model[-1], fit_classifier=False),
+        "EMQ, calibrated": EMQ(model[-1], calib="bcts", on_calib_error="backup", **settings),
+        "KDEy": KDEyML(model[-1], **settings),
+    }
+    for peer in peers.values():
+        peer.fit(model[0].transform(shift.trained_on[0]), shift.trained_on[1])
+    counts = np.bincount(y_rest)
+    for _ in range(5):
+        kept = rng.dirichlet(np.ones(len(counts))) / counts
+        rows = rng.random(len(y_rest)) < (kept / kept.max())[y_rest]
+        if rows.sum() < 30:
+            continue
+        found = {
+            name: peer.predict(model[0].transform(X_rest[rows])) for name, peer in peers.items()
+        }
+        try:
+            own = estimate_prior(model, X_rest[rows], reference=(X, y))
+        except ValueError:
+            misses.append({"refused": 1.0})
+            continue
+        found["ours"] = [own, 1 - own] if len(counts) == 2 else own
+        truth = np.bincount(y_rest[rows], minlength=len(counts)) / rows.sum()
+        misses.append({name: distance(p, truth) for name, p in found.items()} | {"refused": 0.0})
+    return pd.DataFrame(misses).mean().to_dict()
+
+
+def distance(shares: np.ndarray, truth: np.ndarray) -> float:
+    """Return the total variation: the share of rows that would have to change class."""
+    return float(np.abs(np.asarray(shares) - truth).sum() / 2)
+
+
+SUITES = {suite.__name__: suite for suite in (shares, labels, assess, quantify)}
+parser = data.parser(__doc__)
+parser.add_argument("suites", nargs="+", choices=SUITES)
+parser.add_argument("--models", nargs="+", default=["logistic", "boosting", "perceptron"])
+candidates.add_options(parser)
+options = parser.parse_args()
+candidates.apply(options)
+warnings.simplefilter("ignore")
+
+cases = dict(shifts())
+for suite in options.suites:
+    table = pd.DataFrame({key: SUITES[suite](shift) for key, shift in cases.items()}, dtype=float).T
+    show(f"{suite}, by table", table.groupby(level=0).mean())
+    show(f"{suite}, mean", table.mean().sort_index())
+    if "untouched" in table:
+        losses = table.rsub(table.untouched, axis=0)
+        show(
+            "Cases that lose 2 points; worst loss",
+            pd.concat([(losses > 0.02).mean(), losses.max()], axis=1),
+        )
