@@ -14,7 +14,7 @@ from sklearn_unsuprisk.classify._pool import Pooled
 
 _Z = norm.ppf(0.975)
 # Under drift a range reaches this far, and further by this part of the predictions in doubt.
-_REACH, _REACH_PER_DOUBT = 0.1, 0.28
+_REACH, _REACH_PER_DOUBT = 0.1, 0.29
 # Drift passes a model by if undoing it changes fewer of its predictions than this.
 _UNMOVED = 0.03
 # What the tuned model's own estimate is worth, in labels.

@@ -36,23 +36,26 @@ def spread_of(logits: np.ndarray) -> float:
 
 
 def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return the offsets that make the mean probabilities equal the shares (Sinkhorn).
+    """Return the offsets that make the mean probabilities equal the shares.
 
     They beat a split at the quantiles, because the best classifier predicts a rare class
     less often than it occurs.
     """
     shares = np.maximum(shares, _NEVER)
-    offsets = np.zeros(len(shares))
-    if np.any(softmax(logits).mean(0) < 1e-3 * shares):  # far off, where the steps are short
-        offsets = -np.median(centred(logits), axis=0)
-    for _ in range(20):
-        kernel, factors = softmax(logits + offsets) + 1e-30, np.ones(len(shares))
-        for _ in range(25):
-            means = factors * (1 / (kernel @ factors) @ kernel) / len(kernel)
-            if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):
-                return offsets + np.log(factors)
-            factors *= shares / means
-        offsets += np.log(factors)
+    by_class = np.ascontiguousarray(logits.T)
+    offsets, steps, limits = np.zeros(len(shares)), np.zeros(len(shares)), np.full(len(shares), 3.0)
+    for _ in range(200):
+        probabilities = softmax((by_class + offsets[:, None]).T)
+        means = probabilities.mean(0) + 1e-300
+        if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):
+            break
+        # Half of each class's own Newton step, which for two classes is the whole of it.
+        slopes = 1 - np.einsum("ij,ij->j", probabilities, probabilities) / (len(logits) * means)
+        wanted = np.log(shares / means) / (2 * slopes).clip(1e-9, 1)
+        # Saturated or tied scores make those steps wild, so each turn halves their limit.
+        limits = np.where(wanted * steps < 0, np.abs(steps) / 2, 1.5 * limits).clip(min=1e-3)
+        steps = wanted.clip(-limits, limits)
+        offsets += steps
     return offsets
 
 
@@ -61,21 +64,20 @@ def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) ->
     return logits if shares is None else logits + matching_offsets(logits[:n_population], shares)
 
 
-def mixture_slope(logits: np.ndarray, shares: np.ndarray, n_steps: int = 10) -> float:
+def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:
     """Return the factor that turns scores into logits, if each class's scores are Gaussian."""
     scores = tamed(logits)
     scores = scores - scores.mean(0)
     if not scores.any():
         return 1.0
-    slope = 10 / spread_of(scores)
-    for _ in range(n_steps):
+    slope, total = 10 / spread_of(scores), np.sum(scores**2)
+    for _ in range(10):
         members = softmax(matched(slope * scores, shares, len(scores)))
-        # Each class's lead over each other, across the variance along that lead.
+        # A class's lead in its own score, over the variance within the classes.
         means = members.T @ scores / (members.sum(0)[:, None] + 1e-9)
-        squares = np.sum(members * np.square(scores).sum(1, keepdims=True), axis=0)
-        within = (squares.sum() - members.sum(0) @ np.square(means).sum(1)) / len(scores)
+        within = (total - members.sum(0) @ np.square(means).sum(1)) / len(scores)
         lead = np.trace(means) / (len(shares) - 1)
-        slope = lead / (within / (len(shares) - 1) + 1e-3 * scores.var())
+        slope = lead / (within / (len(shares) - 1) + 1e-3 * total / scores.size)
     return float(np.clip(slope, 1e-6, 1e6))
 
 

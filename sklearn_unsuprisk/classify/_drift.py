@@ -9,7 +9,7 @@ from scipy.stats import norm, rankdata
 from sklearn_unsuprisk.classify._trees import tree_votes
 
 _N_COLUMNS = 30
-_N_TREES = 20
+_N_TREES = 12
 
 
 class Difference(NamedTuple):

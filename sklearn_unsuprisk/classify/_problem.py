@@ -125,15 +125,12 @@ class Problem:
         """Return the slope and the offsets that `calibrate` applies."""
         population, n_classes = logits[: self.sample.n_population], logits.shape[1]
         slope, offsets = 1.0, np.zeros(n_classes)
-        if self.shares is not None or not self.gives_log_odds:
+        if not self.gives_log_odds:
             shares = softmax(population).mean(0) if self.shares is None else self.shares
-            fitted = mixture_slope(population, shares)
-            # A timid model with well-separated scores would be swamped by the offsets.
-            slope = (
-                max(1.0, min(fitted / 2, 3 / spread_of(population)))
-                if self.gives_log_odds
-                else fitted
-            )
+            slope = mixture_slope(population, shares)
+        elif self.shares is not None and (room := 3 / spread_of(population)) > 1:
+            # An unsure model with well-separated scores would be swamped by the offsets.
+            slope = float(np.clip(mixture_slope(population, self.shares) / 2, 1, room))
         if self.has_labels and self.is_frozen:
             scaled = tamed(matched(slope * logits, self.shares, len(population)))
             size = max(np.sqrt(np.mean(scaled**2)), 1)

@@ -164,8 +164,8 @@ class Tuning:
         if not is_close:
             return CANDIDATES, shares
         # Nothing shows that the model is wrong, so only the risk may refine it.
-        has_many_dimensions = risk.prior(self._pose(self.codes[self.sampled], shares))
-        return [model.CANDIDATE, risk.CANDIDATE] if has_many_dimensions else [], shares
+        is_suited = risk.suits(self.seen.sample, len(shares))
+        return [model.CANDIDATE, risk.CANDIDATE] if is_suited else [], shares
 
     def _place(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""

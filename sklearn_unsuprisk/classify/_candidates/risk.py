@@ -7,7 +7,7 @@ from sklearn_unsuprisk.classify._calibration import spread_of, tamed
 from sklearn_unsuprisk.classify._candidates.base import Candidate
 from sklearn_unsuprisk.classify._linear import minimise_linear
 from sklearn_unsuprisk.classify._objective import RiskProblem
-from sklearn_unsuprisk.classify._problem import Problem
+from sklearn_unsuprisk.classify._problem import Problem, Sample
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 _RIDGE = 0.02
@@ -39,15 +39,13 @@ def propose(problem: Problem) -> np.ndarray:
     return problem.probabilities(logits, shares)
 
 
-def prior(problem: Problem) -> float:
+def suits(sample: Sample, n_classes: int) -> bool:
     """The risk takes scores to be Gaussian, as they are when many features add up to them.
 
     With fewer, or with more than two classes, it adds nothing to the other candidates.
     """
-    variances = problem.sample.features.var(0)
-    return float(
-        problem.base.shape[1] == 2 and variances.sum() ** 2 >= 30 * np.sum(variances**2) > 0
-    )
+    variances = sample.features.var(0)
+    return n_classes == 2 and bool(variances.sum() ** 2 >= 30 * np.sum(variances**2) > 0)
 
 
-CANDIDATE = Candidate("risk", propose, prior)
+CANDIDATE = Candidate("risk", propose, lambda p: float(suits(p.sample, p.base.shape[1])))
