@@ -45,3 +45,34 @@ def test_the_numerator_is_named():
     assert np.mean(halves) == pytest.approx(ratio.score(X, sample))
     with pytest.raises(ValueError, match="numerator=1; it marks 0"):
         DensityRatioEstimator().fit(X, sample)
+
+
+def test_samples_that_only_their_codes_tell_apart_warn():
+    codes = np.random.default_rng(0).integers(0, 3, (2, 2000)) * 100 + [[0], [1]]
+    with pytest.warns(UserWarning, match="barely overlap"):
+        importance_weights(np.c_[SOURCE, codes[0]], np.c_[OTHER, codes[1]], random_state=0)
+
+
+def test_idle_columns_do_not_hide_a_shift():
+    source, target = np.random.default_rng(0).normal(size=(2, 1000, 500))
+    target[:, 0] += 1
+    weights = importance_weights(source, target, random_state=0)
+    assert np.average(source[:, 0], weights=weights) > 0.7
+
+
+def test_raw_frames_are_weighted_by_their_levels_and_gaps():
+    rng = np.random.default_rng(0)
+
+    def frame(share, start):
+        return pd.DataFrame(
+            {
+                "id": np.arange(start, start + 2000),
+                "shop": np.where(rng.random(2000) < share, "web", "store"),
+                "age": np.where(rng.random(2000) < share, np.nan, rng.normal(40, 9, 2000)),
+            }
+        )
+
+    source = frame(0.3, 0)
+    weights = importance_weights(source, frame(0.6, 2000), random_state=0)
+    for is_set in (source.shop == "web", source.age.isna()):
+        assert np.average(is_set, weights=weights) == pytest.approx(0.6, abs=0.05)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils import Tags
 from torch import nn
@@ -16,6 +17,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # A table's many passes are faster on batches that stay in the CPU's cache.
 _CACHED_VALUES = 2**15
+_BATCHES_PER_READ = 32
 
 
 class RatioEstimator(TorchEstimator):
@@ -47,13 +49,24 @@ class RatioEstimator(TorchEstimator):
         size = batch_rows(X, keep_sparse=self.module is None)
         if self._table.columns is not None:
             size = min(size, max(_CACHED_VALUES // len(self._table.kept), 256))
+        # Reading a frame costs pandas a fixed time per column and call.
+        read = size * (_BATCHES_PER_READ if isinstance(X, pd.DataFrame) else 1)
         results = np.empty(X.shape[0] if rows is None else len(rows))
-        for start in range(0, len(results), size):
-            part = slice(start, start + size)
-            results[part] = function(self._cells(X, part if rows is None else rows[part]))
+        for start in range(0, len(results), read):
+            part = slice(start, start + read)
+            cells = self._cells(X, part if rows is None else rows[part])
+            results[part] = in_batches(function, cells, size)
         return results
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = self.module is None
         return tags
+
+
+def in_batches(function: Callable[[Rows], np.ndarray], cells: Rows, size: int = 0) -> np.ndarray:
+    """Apply `function` to any number of rows, `size` at a time or in bounded memory."""
+    size = size or batch_rows(cells)
+    if cells.shape[0] <= size:
+        return function(cells)
+    return np.concatenate([function(cells[i : i + size]) for i in range(0, cells.shape[0], size)])

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.rows import one_score
 
-_HIDDEN = (64, 32)
 _BIN_BUDGET = 400
 
 
@@ -28,13 +27,16 @@ class FoldMLPs(PlainModule):
     bin_start: Tensor
     bin_slope: Tensor
     bin_mean: Tensor
+    # While training, how much of each column the networks get to see.
+    emphasis: Tensor | None
 
-    def __init__(self, n_features: int, n_bins: int, n_folds: int) -> None:
-        super().__init__(n_features=n_features, n_bins=n_bins, n_folds=n_folds)
+    def __init__(self, n_features: int, n_bins: int, n_folds: int, width: int = 64) -> None:
+        super().__init__(n_features=n_features, n_bins=n_bins, n_folds=n_folds, width=width)
         self.n_folds = n_folds
         for name in ("bin_start", "bin_slope", "bin_mean"):
             self.register_buffer(name, torch.zeros(n_bins, n_features))
-        shapes = list(pairwise([n_features * (1 + n_bins), *_HIDDEN, 1]))
+        self.register_buffer("emphasis", None, persistent=False)
+        shapes = list(pairwise([n_features * (1 + n_bins), width, width // 2, 1]))
         self.weights = nn.ParameterList(
             torch.empty(n_folds, n_in, n_out).uniform_(-1, 1) / math.sqrt(n_in)
             for n_in, n_out in shapes
@@ -42,11 +44,11 @@ class FoldMLPs(PlainModule):
         self.biases = nn.ParameterList(torch.zeros(n_folds, 1, n_out) for _, n_out in shapes)
 
     @classmethod
-    def for_table(cls, shuffled: np.ndarray, max_bins: int, n_folds: int) -> "FoldMLPs":
+    def for_table(cls, shuffled: np.ndarray, max_bins: int, n_folds: int, width: int) -> "FoldMLPs":
         """Return untrained networks whose bins suit the scaled rows."""
         sample, n_features = shuffled[:4000], shuffled.shape[1]
         n_bins = min(max_bins, _BIN_BUDGET // n_features)
-        self = cls(n_features, n_bins, n_folds)
+        self = cls(n_features, n_bins, n_folds, width)
         edges = np.quantile(sample, np.linspace(0, 1, n_bins + 1), axis=0)
         widths = np.diff(edges, axis=0)
         self.bin_start.copy_(torch.tensor(edges[:-1]))
@@ -61,6 +63,16 @@ class FoldMLPs(PlainModule):
         squashed = rows.abs().log1p_().copysign_(rows)
         return torch.cat([squashed, self._bins(rows).sub_(self.bin_mean).flatten(1)], dim=1)
 
+    def absorb_emphasis(self) -> None:
+        """Move the emphasis into the weights."""
+        self.weights[0].data.copy_(self._first_layer().detach().mT)
+        self.emphasis = None
+
+    def _first_layer(self) -> Tensor:
+        if self.emphasis is None:
+            return self.weights[0].mT
+        return self.weights[0].mT * self.emphasis.repeat(1 + len(self.bin_start))
+
     def _from_first_layer(self, hidden: Tensor) -> Tensor:
         # Shape (n_folds, units, rows): products are a third faster with the rows last.
         hidden = hidden.add_(self.biases[0].mT)
@@ -71,11 +83,11 @@ class FoldMLPs(PlainModule):
     def forward(self, rows: Tensor) -> Tensor:
         """Score each part of the rows by its own network."""
         parts = self._encode(rows).unflatten(0, (self.n_folds, -1))
-        return self._from_first_layer(self.weights[0].mT @ parts.mT)
+        return self._from_first_layer(self._first_layer() @ parts.mT)
 
     def score_by_all(self, rows: Tensor) -> Tensor:
         """Score all rows by each network."""
-        hidden = self.weights[0].mT.flatten(0, 1) @ self._encode(rows).T
+        hidden = self._first_layer().flatten(0, 1) @ self._encode(rows).T
         return self._from_first_layer(hidden.view(self.n_folds, -1, len(rows)))
 
     def column_norms(self) -> Tensor:

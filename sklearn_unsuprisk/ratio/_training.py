@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 import torch
+from scipy.stats import norm
 from skorch.callbacks import Callback
 from torch import Tensor, nn
 
@@ -30,6 +31,7 @@ _IMAGE_RECIPE = Recipe(adamw(0.05), lr=3e-3, n_steps=1200, n_epochs=8, decays=Tr
 _MODULE_RECIPE = Recipe(adamw(0.01), lr=2e-3, n_steps=500, n_epochs=20, decays=True)
 _BATCH_SIZE = 64
 _WATCHED_ROWS = 4000
+_FEW_COLUMNS = 50
 
 
 class TableSettings(NamedTuple):
@@ -38,7 +40,8 @@ class TableSettings(NamedTuple):
     recipe: Recipe
     max_bins: int
     # A group lasso that silences irrelevant columns.
-    sparsity: float
+    sparsity: float = 0.0
+    width: int = 64
 
 
 @dataclass
@@ -98,6 +101,7 @@ class RatioProblem:
         callbacks = [follow] if networks.n_folds > 1 else []
         net = trainer.train(networks, objective, Batches(source, groups), recipe, callbacks)
         if isinstance(networks, FoldMLPs):
+            networks.absorb_emphasis()
             networks.to(scoring_dtype(trainer.device))
         return net, _out_of_fold(networks, inputs, folds), folds
 
@@ -111,8 +115,20 @@ class RatioProblem:
         if self.kind == "image":
             members = [default_network(self.inputs.shape[1:]) for _ in range(n_folds)]
             return FoldCopies(members).to(trainer.device), _IMAGE_RECIPE
-        networks = FoldMLPs.for_table(self.inputs, self.table.max_bins, n_folds)
+        networks = FoldMLPs.for_table(self.inputs, self.table.max_bins, n_folds, self.table.width)
+        if self.table.sparsity:
+            networks.emphasis = torch.tensor(_emphasis(self.inputs, self.is_numerator)).float()
         return networks.to(trainer.device), self.table.recipe
+
+
+def _emphasis(rows: np.ndarray, is_numerator: np.ndarray) -> np.ndarray:
+    """Return 1 for columns whose mean or spread plainly differs. Many others share less."""
+    values = np.arcsinh(rows[:_WATCHED_ROWS])
+    values, is_first = np.hstack([values, np.abs(values)]), is_numerator[:_WATCHED_ROWS]
+    centred = is_first - is_first.mean()
+    errors = np.abs(centred @ values) / (np.linalg.norm(centred) * values.std(0) + 1e-12)
+    differs = errors.reshape(2, -1).max(0) > norm.isf(0.01 / values.shape[1])
+    return np.where(differs, 1, min(_FEW_COLUMNS / rows.shape[1], 1))
 
 
 def mean_output(net: Net, inputs: Rows) -> np.ndarray:

@@ -4,10 +4,17 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
 
+from sklearn_unsuprisk._table.encoding import Encoder
+from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._table.reservoir import stack_rows
-from sklearn_unsuprisk._validation import Rows, check_numeric
+from sklearn_unsuprisk._training.rows import sample_rows
+from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 
 
@@ -28,10 +35,10 @@ def importance_weights(
 
     Parameters
     ----------
-    X_source : array-like or sparse matrix of shape (n_source, ...)
+    X_source : array-like, DataFrame or sparse matrix of shape (n_source, ...)
         The rows that you have labels for.
 
-    X_target : array-like or sparse matrix of shape (n_target, ...)
+    X_target : array-like, DataFrame or sparse matrix of shape (n_target, ...)
         Rows from where the model will be used, with the same columns.
 
     return_effective_size : bool, default=False
@@ -67,31 +74,53 @@ def importance_weights(
     >>> round(float(weights.mean()), 6), round(np.average(source[:, 0], weights=weights))
     (1.0, 1)
     """
-    names = [
-        list(getattr(X, "column_names", getattr(X, "columns", []))) for X in (X_source, X_target)
-    ]
+    source, target = check_table(X_source), check_table(X_target)
+    X = _stacked(source, target)
+    is_target = np.arange(X.shape[0]) >= source.shape[0]
+    ratio = DensityRatioEstimator(
+        numerator=True, device=device, random_state=random_state, verbose=verbose, **params
+    ).fit(X, is_target)
+    weights = ratio.predict(X[: source.shape[0]])
+    # The gain is at most log(2), which it reaches for samples that don't overlap at all.
+    if (
+        ratio.effective_sample_size_ < 0.02 * len(weights)
+        or ratio.held_out_score_ > 0.6
+        or _forest_tells_apart(ratio._table, X, is_target)
+    ):
+        warnings.warn(
+            "The samples barely overlap, so weighting can't make the source resemble the target. "
+            "Drop columns, such as dates or ids, that give the sample away.",
+            stacklevel=2,
+        )
+    return (weights, ratio.effective_sample_size_) if return_effective_size else weights
+
+
+def _stacked(source: Rows, target: Rows) -> Rows:
+    names = [list(getattr(X, "columns", [])) for X in (source, target)]
     if all(names) and names[0] != names[1]:
         raise ValueError(
             "X_source and X_target must have the same columns in the same order, got "
             f"{names[0]} and {names[1]}."
         )
-    source, target = check_numeric(X_source), check_numeric(X_target)
     if source.shape[1:] != target.shape[1:]:
         raise ValueError(
             f"X_source has rows of shape {source.shape[1:]}, but X_target {target.shape[1:]}."
         )
-    X = stack_rows(source, target)
-    is_target = np.arange(X.shape[0]) >= source.shape[0]
-    ratio = DensityRatioEstimator(
-        numerator=True, device=device, random_state=random_state, verbose=verbose, **params
-    ).fit(X, is_target)
-    weights = ratio.predict(source)
-    # The gain is at most log(2), which it reaches for samples that don't overlap at all.
-    if ratio.effective_sample_size_ < 0.02 * len(weights) or ratio.held_out_score_ > 0.6:
-        warnings.warn(
-            "The samples barely overlap, so weighting can't make the source resemble the target "
-            f"(effective sample size {ratio.effective_sample_size_:.0f} of {len(weights)}). "
-            "Drop columns, such as dates or ids, that give the sample away.",
-            stacklevel=2,
-        )
-    return (weights, ratio.effective_sample_size_) if return_effective_size else weights
+    if not any(names):
+        return stack_rows(source, target)
+    frames = (pd.DataFrame(X.toarray() if sparse.issparse(X) else X) for X in (source, target))
+    return pd.concat([frame.set_axis(range(frame.shape[1]), axis=1) for frame in frames])
+
+
+def _forest_tells_apart(table: Table, X: Rows, is_target: np.ndarray) -> bool:
+    """Whether the samples differ in a way too sharp for a smooth ratio, such as in their codes."""
+    rng = np.random.default_rng(0)
+    samples = [sample_rows(np.flatnonzero(own), 2000, rng) for own in (is_target, ~is_target)]
+    if table.columns is None or min(map(len, samples)) < 20:
+        return False
+    rows = np.concatenate(samples)
+    cells = table.take(X, rows)
+    encoded, labels = Encoder.fit(cells, table.is_category)(cells), is_target[rows]
+    forest = RandomForestClassifier(50, random_state=0)
+    chances = forest.fit(encoded[::2], labels[::2]).predict_proba(encoded[1::2])[:, 1]
+    return bool(roc_auc_score(labels[1::2], chances) > 0.98)
