@@ -113,7 +113,7 @@ def test_a_cluster_just_beyond_the_inliers_does_not_pass_for_the_core(n_known):
 def test_a_ratio_that_found_no_outliers_cannot_vouch_for_a_distant_row():
     noise = np.random.default_rng(0).normal(size=(2, 600))
     nobody, known = np.zeros(600, bool), np.arange(600) < 300
-    blend = Blend.fit(noise, {NearScorer: 1, RatioScorer: 1.5}, known, nobody)
+    blend = Blend.fit(noise, {NearScorer: 1, RatioScorer: 1.5}, known, nobody, trust=1)
     typical, distant = blend(np.array([[0.0, 1.5], [0.0, -3.0]]))
     assert distant < typical
 

@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 from torch import Tensor
 
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._training.rows import scoring_dtype
 from sklearn_unsuprisk._validation import Rows
 
 # Keeps a block of distances in the CPU's cache.
 _BLOCK_VALUES = 2**17
+_STEPS_PER_LENGTH = 1000
 # Without it, an exact duplicate would be infinitely close.
 _FLOOR = 0.02
 
@@ -28,14 +29,19 @@ class Anchors(Part):
     # A tensor, or a CSR matrix.
     rows: Rows
     n_groups: int
+    # Dense points are rounded to multiples of it. Their products are then exact in float32,
+    # so a distance doesn't depend on the batch.
+    step: float = 1.0
 
     @classmethod
     def of(cls, points: Rows, groups: np.ndarray, device: torch.device) -> "Anchors":
         """Take the `points` that `groups`, of shape (n_groups, group size), numbers."""
         rows = points[groups.ravel()]
-        if not sparse.issparse(rows):
-            rows = torch.tensor(rows, dtype=torch.float32, device=device)
-        return cls(rows, len(groups))
+        if sparse.issparse(rows):
+            return cls(rows, len(groups))
+        step = max(float(np.median(row_norms(rows))), 1.0) / _STEPS_PER_LENGTH
+        rounded = torch.tensor(np.rint(rows / step), dtype=torch.float32, device=device)
+        return cls(rounded, len(groups), step)
 
     def log_distance(self, points: Rows) -> np.ndarray:
         """Return the logarithm of each point's distance."""
@@ -43,27 +49,31 @@ class Anchors(Part):
 
     def __call__(self, points: Rows) -> np.ndarray:
         """Return each point's distance."""
+        return self.to_groups(points).mean(0)
+
+    def to_groups(self, points: Rows) -> np.ndarray:
+        """Return the distances to each group, of shape (n_groups, n_points)."""
         if isinstance(self.rows, Tensor):
-            nearest, lengths = self._dense(points), np.einsum("ij,ij->i", points, points)
+            points = np.rint(points / self.step)
+            squares = self._dense(points) + np.einsum("ij,ij->i", points, points)
         else:
-            nearest, lengths = self._sparse(points), points.power(2).sum(1)
+            squares = self._sparse(points) + row_norms(points, squared=True)
         # Below this, the difference is rounding noise.
-        return np.sqrt(np.maximum(nearest + lengths, 1e-6 * lengths + 1e-12)).mean(0)
+        return self.step * np.sqrt(squares.clip(min=1e-12))
 
     @cached_property
     def _extended(self) -> Tensor:
         """One product with it gives |a|^2 - 2 a.x for every anchor a."""
-        rows = self.rows.to(scoring_dtype(self.rows.device))
-        return torch.column_stack([-2 * rows, rows.square().sum(1)])
+        return torch.column_stack([-2 * self.rows, self.rows.square().sum(1)])
 
     def _dense(self, points: np.ndarray) -> np.ndarray:
         anchors = self._extended
-        extended = anchors.new_ones(len(points), anchors.shape[1])
-        extended[:, :-1] = torch.from_numpy(points).to(anchors)
+        extended = np.ones((anchors.shape[1], len(points)), dtype=np.float32)
+        extended[:-1] = points.T
         size = len(points) if anchors.is_cuda else max(_BLOCK_VALUES // len(anchors), 128)
         nearest = [
-            (anchors @ block.T).unflatten(0, (self.n_groups, -1)).amin(1)
-            for block in extended.split(size)
+            (anchors @ block).view(self.n_groups, -1, block.shape[1]).amin(1)
+            for block in torch.from_numpy(extended).to(anchors.device).split(size, dim=1)
         ]
         return torch.cat(nearest, dim=1).cpu().numpy()
 

@@ -18,6 +18,8 @@ _NOISE = 3.0
 _BEND, _TANGENT = 2.0, 2.37
 # Surprise beyond this counts in part, however little weight the evidence leaves a scorer.
 _FAR, _FAR_WEIGHT = 8.0, 0.5
+# So does this much by the unconfirmed weights, so that other kinds of outlier are still found.
+_ODD, _ODD_WEIGHT = 2.0, 2.0
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Blend(Part):
     """
 
     evidence: Evidence
+    # The prior weights had no outlier been confirmed; zeros if none was.
+    unconfirmed: np.ndarray
     center: np.ndarray
     spread: np.ndarray
     extrapolates: np.ndarray
@@ -40,28 +44,29 @@ class Blend(Part):
         priors: dict[type[Scorer], float],
         is_known: np.ndarray,
         is_confirmed: np.ndarray,
+        trust: float,
     ) -> "Blend":
         """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows)."""
         is_penalty = np.array([kind.is_penalty for kind in priors])
-        is_inlier = likely_inliers(-terms[0], is_known)
+        is_inlier = (
+            is_known if trust == 1 and is_known.any() else likely_inliers(-terms[0], is_known)
+        )
         is_inlier = is_inlier & ~is_confirmed if np.any(is_inlier & ~is_confirmed) else is_inlier
-        figures = []
+        names, prior = [kind.name for kind in priors], np.where(is_penalty, 0, [*priors.values()])
+        figures = np.full(len(terms), np.nan)
         if min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS:
-            figures.append(separation(-terms, is_known))
+            figures = separation(-terms, is_known)
         if np.any(is_confirmed & ~is_inlier):
             labeled = is_inlier | is_confirmed
-            figures.append(separation(-terms[:, labeled], is_inlier[labeled]))
-        evidence = Evidence.weigh(
-            [kind.name for kind in priors],
-            np.sum(figures, axis=0) if figures else np.full(len(terms), np.nan),
-            np.where(is_penalty, 0, list(priors.values())),
-            _STRENGTH,
-        )
+            figures = np.nan_to_num(figures) + separation(-terms[:, labeled], is_inlier[labeled])
+        evidence = Evidence.weigh(names, figures, prior, _STRENGTH)
+        uses_confirmed = np.array([kind.uses_confirmed for kind in priors])
+        unconfirmed = uses_confirmed.any() * prior * ~uses_confirmed / prior[~uses_confirmed].sum()
         inliers = terms[:, is_inlier]
         # Where all inliers score alike, the other rows give a scale.
         spread = np.maximum(inliers.std(1), 0.05 * terms.std(1) + 1e-3)
         extrapolates = np.array([kind.extrapolates for kind in priors]) & ~is_penalty
-        return cls(evidence, inliers.mean(1), spread, extrapolates, is_penalty)
+        return cls(evidence, unconfirmed, inliers.mean(1), spread, extrapolates, is_penalty)
 
     def for_final_fit(self, fold_share: float) -> "Blend":
         """Return the blend for scorers that saw all rows, rather than a `fold_share` of them.
@@ -77,5 +82,6 @@ class Blend(Part):
         bent = np.minimum(deviations, _BEND)
         surprises = _TANGENT * (deviations - bent) - log_ndtr(-bent)
         far = surprises[self.extrapolates].max(0, initial=_FAR) - _FAR
-        mean = (self.evidence.weights[:, None] * surprises).sum(0)
-        return 1 - mean - _FAR_WEIGHT * far - terms[self.is_penalty].sum(0)
+        mean, unconfirmed = np.array([self.evidence.weights, self.unconfirmed]) @ surprises
+        guards = _FAR_WEIGHT * far + _ODD_WEIGHT * np.maximum(unconfirmed - _ODD, 0)
+        return 1 - mean - guards - terms[self.is_penalty].sum(0)

@@ -11,13 +11,14 @@ from scipy.special import expit
 
 from sklearn_unsuprisk._saved.parts import Part
 
-_N_TREES, _N_QUESTIONS, _ROWS_PER_TREE = 30, 128, 2048
-_RATE, _PENALTY = 0.1, 0.01
+_N_TREES, _DEPTH, _ROWS_PER_TREE = 30, 4, 2048
+_N_QUESTIONS = (64, 256)
+_RATE, _PENALTY = 0.12, 0.01
 
 
 @dataclass
 class BoostedTrees(Part):
-    """Tree ``t`` asks whether ``row[columns[t, level]] > cuts[t, level]``."""
+    """Tree ``t`` asks whether ``by_column[columns[t, level]] > cuts[t, level]``."""
 
     columns: np.ndarray
     cuts: np.ndarray
@@ -25,24 +26,25 @@ class BoostedTrees(Part):
 
     @classmethod
     def fit(
-        cls, rows: np.ndarray, is_positive: np.ndarray, depth: int, rng: np.random.Generator
+        cls, by_column: np.ndarray, is_positive: np.ndarray, rng: np.random.Generator
     ) -> "BoostedTrees":
         """Fit the log odds of `is_positive`, with both classes weighted equally."""
-        shape = (_N_TREES, depth)
-        self = cls(np.zeros(shape, dtype=int), np.zeros(shape), np.zeros((_N_TREES, 2**depth)))
+        shape = (_N_TREES, _DEPTH)
+        self = cls(np.zeros(shape, dtype=int), np.zeros(shape), np.zeros((_N_TREES, 2**_DEPTH)))
         classes = [np.flatnonzero(is_positive), np.flatnonzero(~is_positive)]
         if not all(map(len, classes)):
             return self
-        by_column, log_odds = np.ascontiguousarray(rows.T), np.zeros(len(rows))
-        sizes = [min(max(len(own) // 2, 20), len(own), _ROWS_PER_TREE // 2) for own in classes]
+        log_odds = np.zeros(len(is_positive))
+        sizes = [min(len(own), _ROWS_PER_TREE // 2) for own in classes]
         weights = np.repeat([0.5 / size for size in sizes], sizes)
         for tree in range(_N_TREES):
-            drawn = np.concatenate(
-                [rng.choice(*draw, replace=False) for draw in zip(classes, sizes, strict=True)]
-            )
+            if tree == 0 or sum(sizes) < len(log_odds):
+                draws = zip(classes, sizes, strict=True)
+                drawn = np.concatenate([rng.choice(*draw, replace=False) for draw in draws])
+                values = by_column.take(drawn, axis=1)
             chance = expit(log_odds[drawn])
             slopes = weights * np.array([is_positive[drawn] - chance, chance * (1 - chance)])
-            self._grow(tree, by_column.take(drawn, axis=1), slopes, rng)
+            self._grow(tree, values, slopes, rng)
             log_odds += self._outputs(by_column, slice(tree, tree + 1))[0]
         return self
 
@@ -51,15 +53,15 @@ class BoostedTrees(Part):
     ) -> None:
         """Pick the best of some random questions at each level, given the loss's two slopes."""
         n_columns, n_rows = by_column.shape
-        columns = np.resize(rng.permutation(n_columns), _N_QUESTIONS)
+        columns = np.resize(rng.permutation(n_columns), np.clip(2 * n_columns, *_N_QUESTIONS))
         # Just above a value, so that rounding it to float32 changes no answer.
-        cuts = by_column[columns, rng.integers(n_rows, size=_N_QUESTIONS)] + 1e-5
+        cuts = by_column[columns, rng.integers(n_rows, size=len(columns))] + 1e-5
         answers = by_column[columns] > cuts[:, None]
         is_yes, leaf = answers.astype(np.float32), np.zeros(n_rows, dtype=int)
         for level in range(self.columns.shape[1]):
             by_leaf = np.zeros((2, 2**level, n_rows), dtype=np.float32)
             by_leaf[:, leaf, np.arange(n_rows)] = slopes
-            yes = (by_leaf.reshape(-1, n_rows) @ is_yes.T).reshape(2, -1, _N_QUESTIONS)
+            yes = (by_leaf.reshape(-1, n_rows) @ is_yes.T).reshape(2, -1, len(columns))
             no = by_leaf.sum(2, keepdims=True) - yes
             best = (
                 (yes[0] ** 2 / (yes[1] + _PENALTY) + no[0] ** 2 / (no[1] + _PENALTY))
@@ -71,9 +73,9 @@ class BoostedTrees(Part):
         gradient, curvature = (np.bincount(leaf, slope, self.leaves.shape[1]) for slope in slopes)
         self.leaves[tree] = _RATE * gradient / (curvature + _PENALTY)
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, by_column: np.ndarray) -> np.ndarray:
         """Return the log odds of each row."""
-        return self._outputs(np.ascontiguousarray(rows.T), slice(None)).sum(0)
+        return self._outputs(by_column, slice(None)).sum(0)
 
     def _outputs(self, by_column: np.ndarray, trees: slice) -> np.ndarray:
         leaves = self.leaves[trees]

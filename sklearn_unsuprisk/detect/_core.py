@@ -8,27 +8,23 @@ from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
 from sklearn_unsuprisk.detect._sample import Sample
 
 _CORE_SHARE = 0.75
-_CHANCE_OF_MISSING = 0.25
 
 
 def core_rows(points: Rows, sample: Sample) -> np.ndarray:
-    """Return the densest rows, less any cluster that the known inliers show to be alien."""
+    """Return the rows that are closest to all others, and to any known inliers."""
 
     def remoteness(among: np.ndarray) -> np.ndarray:
         groups = random_groups(among, 64, 5, sample.trainer.rng)
-        return Anchors.of(points, groups, sample.trainer.device)(points)
+        distances = Anchors.of(points, groups, sample.trainer.device).to_groups(points)
+        # A row is no evidence of its own closeness.
+        is_other = np.ones(distances.shape, dtype=bool)
+        is_other[np.arange(len(groups))[:, None], groups] = False
+        return distances.sum(0, where=is_other) / np.maximum(is_other.sum(0), 1)
 
-    def densest(among: np.ndarray) -> np.ndarray:
-        n_core = max(round(_CORE_SHARE * len(sample.is_known)), 1)
-        return np.sort(among[np.argsort(remoteness(among)[among], kind="stable")[:n_core]])
-
-    core = densest(np.flatnonzero(~sample.is_confirmed | sample.is_confirmed.all()))
-    if sample.n_known < MIN_KNOWN_ROWS:
-        return core
-    distances = remoteness(np.flatnonzero(sample.is_known))
-    typical, furthest = np.quantile(distances[sample.is_known], [0.5, 1])
-    is_near = (distances <= furthest + 0.3 * (furthest - typical)) & ~sample.is_confirmed
-    # A few known rows can easily miss a small group of inliers, but hardly a large one.
-    if is_near[core].mean() ** sample.n_known > _CHANCE_OF_MISSING:
-        return core
-    return densest(np.flatnonzero(is_near))
+    rows = np.flatnonzero(~sample.is_confirmed | sample.is_confirmed.all())
+    distances = remoteness(rows)
+    if sample.n_known >= MIN_KNOWN_ROWS:
+        # A tight cluster of outliers is dense, but far from the known inliers.
+        distances *= remoteness(np.flatnonzero(sample.is_known))
+    n_core = max(round(_CORE_SHARE * len(rows)), 1)
+    return np.sort(rows[np.argsort(distances[rows], kind="stable")[:n_core]])

@@ -7,12 +7,14 @@ import pandas as pd
 
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk.detect._anchors import Anchors
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import Space, View
 
 # Of the unlabeled rows, and of their more central half, that are unlike the known ones.
 _IMPLAUSIBLE_SHARE = 1 / 3
+# In standard errors.
+_BEYOND_CHANCE = 4
 
 
 def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
@@ -20,7 +22,7 @@ def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
     if sample.is_vector or min(sample.n_known, sample.n_others) < MIN_CALIBRATION_ROWS:
         return False
     share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
-    if share < _IMPLAUSIBLE_SHARE:
+    if share < _IMPLAUSIBLE_SHARE or separation(held_out, sample.is_known) < _BEYOND_CHANCE:
         return False
     view = View(Space.fit(sample.cells, sample.is_category, False), sample.cells)
     is_known = sample.is_known
@@ -29,7 +31,7 @@ def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
     rows = is_known | (distances <= np.median(distances[~is_known]))
     if 1 - inlier_share(held_out[rows], is_known[rows]) < _IMPLAUSIBLE_SHARE:
         return False
-    known, others = (view.slot_counts(kind) / kind.sum() for kind in (is_known, ~is_known))
+    known, others = (view.places.counts(kind) / kind.sum() for kind in (is_known, ~is_known))
     encoder, gaps = view.grid.encoder, np.split(known - others, view.grid.starts[1:])
     differences = pd.Series(
         [np.abs(gap.cumsum()).max() for gap in gaps[: len(encoder.numbers)]]

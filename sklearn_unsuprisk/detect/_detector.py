@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -19,12 +19,11 @@ from torch import nn
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
 from sklearn_unsuprisk._table import reservoir
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
-from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
 from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
-from sklearn_unsuprisk.detect._explain import in_batches, rows_per_call
+from sklearn_unsuprisk.detect._explainer import Explainer
 from sklearn_unsuprisk.detect._held_out import (
     MIN_CALIBRATION_ROWS,
     MIN_KNOWN_ROWS,
@@ -33,14 +32,12 @@ from sklearn_unsuprisk.detect._held_out import (
 )
 from sklearn_unsuprisk.detect._review import (
     HeldOutScores,
-    by_users_column,
-    expected_values,
     warn_if_no_finding_was_possible,
 )
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._score import Score
 from sklearn_unsuprisk.detect._scorers.ratio import RatioSettings
-from sklearn_unsuprisk.ratio._base import RatioEstimator
+from sklearn_unsuprisk.ratio._base import RatioEstimator, in_batches
 
 _INLIER, _OUTLIER = 1, 0
 _KEPT_VALUES = 2**20
@@ -401,9 +398,15 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         """Fit the score, and return the sample's held-out scores."""
         self._check_counts(sample)
         settings = RatioSettings(
-            self._table, self.module, self.loss, self.upper_bound, self.correction, self.n_folds
+            self._table,
+            self.module,
+            self.loss,
+            self.upper_bound,
+            self.correction,
+            self.n_folds,
+            self.blend,
         )
-        self._score, held_out = Score.fit(sample, settings, self.blend)
+        self._score, held_out = Score.fit(sample, settings)
         self._held_out = HeldOutScores.of(sample.cells, held_out)
 
         ratio, is_known = self._score.ratio, sample.is_known
@@ -471,12 +474,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             that are left out get 0.
         """
         check_is_fitted(self)
-        parts = [np.empty((0, math.prod(self._table.row_shape)))]
-        if count_rows(X):
-            rows = check_like_fit(self, X)
-            for _, cells, values in self._explained(rows, np.arange(rows.shape[0])):
-                parts.append(by_users_column(values, cells, self._table))
-        return pd.DataFrame(np.vstack(parts), _index_of(X), self._names_in(X))
+        rows = check_like_fit(self, X) if count_rows(X) else X
+        return self._explainer(rows).contributions().set_axis(_index_of(X))
 
     def review(
         self, X: Rows, *, fdr: float | None = None, n_explained: int | None = None
@@ -521,41 +520,12 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
 
         order = np.argsort(scores, kind="stable")
         order = order[q_values[order] <= (fdr or 1)]
-        blame = np.full((len(order), 3), None)
-        for row, found in enumerate(self._blame(rows, order[:n_explained])):
-            blame[row] = found
         report = pd.DataFrame({"score": scores, "p_value": p_values, "q_value": q_values})
-        report = report.set_axis(_index_of(X)).iloc[order]
-        for name, values in zip(("column", "value", "expected"), blame.T, strict=True):
-            report[name] = pd.Series(values, report.index, dtype=object)
-        return report
+        report = report.iloc[order].join(self._explainer(rows).blame(order[:n_explained]))
+        return report.set_axis(_index_of(X)[order])
 
-    def _explained(
-        self, X: Rows, rows: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, Rows, np.ndarray]]:
-        """Yield batches of the row numbers, with their cells and those cells' contributions."""
-        size = rows_per_call(math.prod(self._table.row_shape))
-        for start in range(0, len(rows), size):
-            cells = self._cells(X, rows[start : start + size])
-            yield rows[start : start + size], cells, self._score.explain(cells)
-
-    def _blame(self, X: Rows, rows: np.ndarray) -> Iterator[tuple[Any, Any, Any]]:
-        """Yield each row's worst column, its value and the expected one."""
-        table, names = self._table, self._names_in(X)
-        for batch, cells, values in self._explained(X, rows):
-            seen, blamed = self._reservoir["X"], values.argmin(1)
-            expected = expected_values(self._score, cells, blamed, seen, table)
-            is_blamed = np.arange(values.shape[1]) == blamed[:, None]
-            positions = by_users_column(is_blamed, cells, table).argmax(1)
-            for row, position, instead in zip(batch, positions, expected, strict=True):
-                is_frame = isinstance(X, pd.DataFrame)
-                value = X.iat[row, position] if is_frame else flatten(X[[row]])[0, position]
-                yield names[position], value, instead
-
-    def _names_in(self, X: Rows) -> pd.Index:
-        if isinstance(X, pd.DataFrame):
-            return X.columns
-        return pd.Index(self._table.names or range(math.prod(self._table.row_shape)))
+    def _explainer(self, X: Rows) -> Explainer:
+        return Explainer(X, self._table, self._cells, self._score, self._reservoir["X"])
 
 
 def _index_of(X: Rows) -> pd.Index:
@@ -565,7 +535,10 @@ def _index_of(X: Rows) -> pd.Index:
 def _marks(
     known_inlier: ArrayLike | None, known_outlier: ArrayLike | None, n_rows: int
 ) -> np.ndarray:
-    is_known, is_confirmed = check_mask(known_inlier, n_rows), check_mask(known_outlier, n_rows)
+    is_known, is_confirmed = (
+        check_mask(known_inlier, n_rows),
+        check_mask(known_outlier, n_rows, "known_outlier"),
+    )
     if np.any(both := is_known & is_confirmed):
         raise ValueError(
             f"{both.sum()} rows, the first at position {both.argmax()}, are marked in both "

@@ -64,4 +64,6 @@ class Directions(Part):
             values *= factors.repeat(np.diff(scaled.indptr))
             return sparse.hstack([scaled, sparse.csr_array(last)], format="csr")
         points = np.hstack([scaled * factors[:, None], last])
-        return points if self.center is None else (points - self.center) / self.radius
+        if self.center is None:
+            return points
+        return ((points - self.center) / self.radius).clip(-LARGEST, LARGEST)

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from sklearn_unsuprisk._table.encoding import robust_scale
 from sklearn_unsuprisk._table.vectors import LARGEST, flatten
-from sklearn_unsuprisk._training.rows import batch_rows
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.ratio._base import in_batches
 
 _N_ORDERS = 4
 # Wider rows change several cells per step, which bounds the cost.
@@ -50,12 +50,6 @@ def score_flat(score: Callable[[Rows], np.ndarray], flat: np.ndarray, like: Rows
     """Score flattened rows in batches, in the shape and the format of `like`."""
     rows = sparse.csr_array(flat) if sparse.issparse(like) else flat.reshape(-1, *like.shape[1:])
     return in_batches(score, rows)
-
-
-def in_batches(score: Callable[[Rows], np.ndarray], cells: Rows) -> np.ndarray:
-    """Score any number of rows in bounded memory."""
-    size = batch_rows(cells)
-    return np.concatenate([score(cells[i : i + size]) for i in range(0, cells.shape[0], size)])
 
 
 def rows_per_call(n_values: int) -> int:

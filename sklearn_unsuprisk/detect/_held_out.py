@@ -7,12 +7,12 @@ from scipy.stats import rankdata
 MIN_CALIBRATION_ROWS = 20
 # With fewer, they are treated like any other row.
 MIN_KNOWN_ROWS = 4
+# A separate group scores this far below the top, and outnumbers the rows halfway there.
+_DEEP, _GAP_CONTRAST = 6.0, 3.0
 
 
 def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """Return a mask of the known rows or, with too few, of those not far below the rest."""
-    if is_known.sum() >= MIN_CALIBRATION_ROWS:
-        return is_known
+    """Return a mask of the rows that are far below neither the known ones nor the rest."""
     is_inlier = np.ones_like(is_known)
     if is_known.sum() >= MIN_KNOWN_ROWS:
         lowest, median = np.quantile(scores[is_known], [0, 0.5])
@@ -36,8 +36,10 @@ def calibrating_rows(
     cuts = ordered[len(ordered) // 2 :]
     n_beyond = len(ordered) - np.searchsorted(ordered, cuts)
     n_before = np.searchsorted(ordered, cuts) - np.searchsorted(ordered, cuts / 2)
-    contrast = (cuts > 4 * cuts[0]) * n_beyond / (n_before + 2)
-    return ~is_confirmed & (depths < (cuts[contrast.argmax()] if contrast.max() > 2 else np.inf))
+    contrast = (cuts > _DEEP) * n_beyond / (n_before + 2)
+    return ~is_confirmed & (
+        depths < (cuts[contrast.argmax()] if contrast.max() > _GAP_CONTRAST else np.inf)
+    )
 
 
 def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:

@@ -45,17 +45,15 @@ class Score(Part):
     fallback_floor: float = -np.inf
 
     @classmethod
-    def fit(
-        cls, sample: Sample, settings: RatioSettings, is_blended: bool
-    ) -> tuple["Score", np.ndarray]:
+    def fit(cls, sample: Sample, settings: RatioSettings) -> tuple["Score", np.ndarray]:
         """Return the score, and each row's score from a fit that never saw that row."""
         clock = Clock.fit(sample.cells, settings.table)
         sample = replace(sample, cells=clock(sample.cells)) if clock else sample
-        return cls._fit(sample, clock, settings, is_blended)
+        return cls._fit(sample, clock, settings)
 
     @classmethod
     def _fit(
-        cls, sample: Sample, clock: Clock | None, settings: RatioSettings, is_blended: bool
+        cls, sample: Sample, clock: Clock | None, settings: RatioSettings
     ) -> tuple["Score", np.ndarray]:
         space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
         points = View(space, sample.cells).points
@@ -68,16 +66,16 @@ class Score(Part):
         kinds = [kind for kind in priors if kind is not RatioScorer]
         scorers: list[Scorer] = []
         terms = np.empty((0, len(folds)))
-        if is_blended or settings.upper_bound == "auto":
-            kinds = kinds if is_blended else kinds[:1]
+        if settings.is_blended or settings.upper_bound == "auto":
+            kinds = kinds if settings.is_blended else kinds[:1]
             terms = _held_out_terms(kinds, sample, folds)
-        if is_blended:
+        if settings.is_blended:
             space, scorers = _fit_scorers(kinds, sample)
         if RatioScorer in priors:
             ratio, term = RatioScorer.cross_fit(sample, groups, settings, terms[:1])
             scorers, terms = [*scorers, ratio], np.vstack([terms, term])
 
-        if is_blended:
+        if settings.is_blended:
             priors = {type(scorer): priors[type(scorer)] for scorer in scorers}
             blend, held_out = _cross_fit_blend(terms, priors, sample, folds)
         else:
@@ -85,9 +83,9 @@ class Score(Part):
         typical = np.median(held_out[sample.is_known] if sample.n_known else held_out)
         baselines = sample.cells[np.flatnonzero(held_out >= typical)[:_N_BASELINES]]
         self = cls(clock, space, scorers, blend, baselines)
-        if is_blended and is_one_sided(sample, held_out, settings.table):
+        if settings.is_blended and is_one_sided(sample, held_out, settings.table):
             plain = replace(sample, is_known=np.zeros_like(sample.is_known), trust=0.0)
-            self.fallback, plain_scores = cls._fit(plain, None, settings, True)
+            self.fallback, plain_scores = cls._fit(plain, None, settings)
             known = np.array([held_out, plain_scores])[:, sample.is_known]
             self.floor, self.fallback_floor = np.quantile(known, _FLOOR_SHARE, axis=1).tolist()
             held_out = self._reordered(held_out, plain_scores)
@@ -131,9 +129,10 @@ class Score(Part):
         return self._reordered(scores, self.fallback(cells)) if self.fallback else scores
 
     def _reordered(self, scores: np.ndarray, plain_scores: np.ndarray) -> np.ndarray:
-        scores = np.minimum(scores, plain_scores + self.floor - self.fallback_floor)
-        is_below = (self.floor - scores).clip(0, 1)
-        return np.maximum(scores, self.floor) - is_below * (1 - plain_scores)
+        is_far = (self.fallback_floor - plain_scores).clip(0, 1)
+        is_below = np.maximum(is_far, (self.floor - scores).clip(0, 1))
+        above = (1 - is_far) * (scores - self.floor).clip(min=0)
+        return self.floor + above - is_below * (1 - plain_scores)
 
 
 def _fit_scorers(kinds: list[type[Scorer]], sample: Sample) -> tuple[Space, list[Scorer]]:
@@ -165,7 +164,9 @@ def _cross_fit_blend(
     is_confirmed = sample.is_confirmed & (len(set(folds[sample.is_confirmed])) > 1)
 
     def fit(rows: np.ndarray | slice) -> Blend:
-        return Blend.fit(terms[:, rows], priors, sample.is_known[rows], is_confirmed[rows])
+        return Blend.fit(
+            terms[:, rows], priors, sample.is_known[rows], is_confirmed[rows], sample.trust
+        )
 
     held_out = out_of_fold(lambda train, test: fit(train)(terms[:, test]), folds)
     return fit(slice(None)).for_final_fit(1 - 1 / N_FOLDS), held_out

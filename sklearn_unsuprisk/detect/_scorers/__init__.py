@@ -7,6 +7,7 @@ from sklearn_unsuprisk.detect._scorers.context import ContextScorer
 from sklearn_unsuprisk.detect._scorers.core import CoreScorer
 from sklearn_unsuprisk.detect._scorers.likeness import LikenessScorer
 from sklearn_unsuprisk.detect._scorers.near import NearScorer
+from sklearn_unsuprisk.detect._scorers.pairs import PairScorer
 from sklearn_unsuprisk.detect._scorers.rarity import RarityScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer
 from sklearn_unsuprisk.detect._scorers.relation import RelationScorer
@@ -19,6 +20,7 @@ SCORERS: list[type[Scorer]] = [
     ContextScorer,
     RelationScorer,
     CellScorer,
+    PairScorer,
     TreeScorer,
     ConfirmedScorer,
     LikenessScorer,

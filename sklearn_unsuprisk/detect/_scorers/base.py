@@ -18,6 +18,8 @@ class Scorer(Part):
     name: ClassVar[str]
     # Whether it can judge rows unlike any that it has seen.
     extrapolates: ClassVar[bool] = True
+    # Whether it learns from confirmed outliers.
+    uses_confirmed: ClassVar[bool] = False
     # Whether its values are 0 for nearly all inliers, and come off the score as they are.
     is_penalty: ClassVar[bool] = False
 

@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from sklearn_unsuprisk.detect._grid import N_BINS
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
-from sklearn_unsuprisk.detect._space import N_BINS, View
+from sklearn_unsuprisk.detect._space import View
 
-# A level or a gap is suspect in fewer rows than both of these.
-_RARE_COUNT, _RARE_SHARE = 4.5, 0.005
+# A level or a gap is suspect in less than this share of the rows, within these counts.
+_RARE_SHARE, _UNSEEN, RARE_COUNT = 0.005, 1.5, 4.5
 # A number is suspect beyond its 1% tail by this many times that tail's length.
 _TAIL_LENGTHS = 4.5
 _PENALTY = 12.0
@@ -34,10 +35,11 @@ class CellScorer(Scorer):
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
-        # The core lacks the rare values that are in order, so all rows count.
-        rows = is_trusted if sample.trust == 1 else is_trusted | ~sample.is_confirmed
-        rare = min(_RARE_COUNT, _RARE_SHARE * rows.sum())
-        counts = view.slot_counts(rows)
+        rows = is_trusted if sample.trust == 1 else ~sample.is_confirmed
+        # The core lacks the rare values that are in order, so all rows count, as far as needed.
+        counts = (1 - sample.trust) * view.places.counts(rows)
+        counts += sample.trust * view.places.counts(sample.is_known)
+        rare = np.clip(_RARE_SHARE * counts[: view.grid.sizes[0]].sum(), _UNSEEN, RARE_COUNT)
         for levels in np.split(counts, view.grid.starts[1:])[len(view.numbers) :]:
             # In a column with many rare levels, none is suspect.
             levels[:] = (levels <= levels[:, None]) @ levels
@@ -47,10 +49,10 @@ class CellScorer(Scorer):
         low -= _TAIL_LENGTHS * np.maximum(lower - low, 1)
         high += _TAIL_LENGTHS * np.maximum(high - upper, 1)
         # In a vector, a rarely used coordinate is no mistake.
-        is_rarely_used = sample.is_vector & (np.array([*map(len, view.grid.knots)]) < N_BINS)
+        is_rarely_used = sample.is_vector & (view.grid.sizes[: len(low)] < N_BINS)
         reach = np.where(is_rarely_used, np.inf, (high - low) / 2)
         return cls(suspicions, (low + high)[:, None] / 2, reach[:, None])
 
     def __call__(self, view: View) -> np.ndarray:
         furthest = (np.abs(view.numbers - self.middle) / self.reach).max(0, initial=1)
-        return _PENALTY * np.maximum(view.look_up(self.suspicions).max(0), np.log(furthest))
+        return _PENALTY * np.maximum(view.places.look_up(self.suspicions).max(0), np.log(furthest))

@@ -17,6 +17,7 @@ class ConfirmedScorer(Scorer):
 
     name = "confirmed"
     extrapolates = False
+    uses_confirmed = True
     trees: BoostedTrees
 
     @classmethod
@@ -26,11 +27,11 @@ class ConfirmedScorer(Scorer):
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
         rows = is_trusted | sample.is_confirmed
-        rng = sample.trainer.rng
-        return cls(BoostedTrees.fit(view.encoded[rows], sample.is_confirmed[rows], 4, rng))
+        by_column = view.by_column.compress(rows, axis=1)
+        return cls(BoostedTrees.fit(by_column, sample.is_confirmed[rows], sample.trainer.rng))
 
     def __call__(self, view: View) -> np.ndarray:
-        return self.trees(view.encoded)
+        return self.trees(view.by_column)
 
 
 def worth_of_confirmed(sample: Sample) -> float:

@@ -9,10 +9,10 @@ import torch
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.rarity import RarityScorer
-from sklearn_unsuprisk.detect._space import Grid, View
+from sklearn_unsuprisk.detect._space import View
 
 # Fitting takes the cube of the number of slots.
-_MAX_SLOTS = 384
+_MAX_SLOTS = 256
 _RIDGE, _DOUBT = 30.0, 0.2
 _MAX_ROWS = 4000
 
@@ -40,8 +40,8 @@ class ContextScorer(Scorer):
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
         sizes = _within_budget(view.grid.sizes)
-        positions = view.positions[:, np.flatnonzero(is_trusted)[:_MAX_ROWS]]
-        slots, weights = _merged(positions, view.grid, sizes)
+        rows = np.flatnonzero(is_trusted)[:_MAX_ROWS]
+        slots, weights = (part[rows] for part in _merged(view, sizes))
         members = np.zeros((len(slots), sizes.sum()), dtype=np.float32)
         for half in np.split(np.arange(slots.shape[1]), 2):
             members[np.arange(len(slots))[:, None], slots[:, half]] += weights[:, half]
@@ -64,7 +64,7 @@ class ContextScorer(Scorer):
         )
 
     def __call__(self, view: View) -> np.ndarray:
-        slots, weights = _merged(view.positions, view.grid, self.sizes)
+        slots, weights = _merged(view, self.sizes)
         index = torch.from_numpy(slots)
         changes = torch.nn.functional.embedding_bag(
             index,
@@ -83,14 +83,22 @@ def _within_budget(sizes: np.ndarray) -> np.ndarray:
     return capped[capped.sum(1) <= _MAX_SLOTS][-1]
 
 
-def _merged(positions: np.ndarray, grid: Grid, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _merged(view: View, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the two merged slots of each cell, and its weight in each, as (n_rows, 2 * width)."""
-    merged = positions.T.astype(np.float32, order="C")
-    numbers = merged[:, : len(grid.knots)]
-    squeeze = ((sizes - 2) / np.maximum(grid.sizes - 2, 1))[: len(grid.knots)]
-    np.minimum(numbers, 1 + (numbers - 1) * squeeze.astype(np.float32), out=numbers)
-    merged[:, len(grid.knots) :] %= sizes[len(grid.knots) :]
-    lower = np.minimum(np.floor(merged), (sizes - 2).astype(np.float32))
-    merged -= lower
-    slots = lower.astype(int) + (sizes.cumsum() - sizes)
-    return np.hstack([slots, slots + 1]), np.hstack([1 - merged, merged])
+    grid, n_numbers, sizes = view.grid, view.grid.n_numbers, sizes[:, None]
+    merged = view.places.slots - grid.starts[:, None] + view.places.weights
+    # A gap keeps its slot, and the range is squeezed into the rest. Levels share slots.
+    numbers, squeeze = (
+        merged[:n_numbers],
+        (sizes - 2)[:n_numbers] / (grid.sizes[:n_numbers, None] - 2),
+    )
+    np.minimum(numbers, 1 + (numbers - 1) * squeeze, out=numbers)
+    merged[n_numbers:] = merged[n_numbers:].astype(np.uint8) % sizes[n_numbers:].astype(np.uint8)
+    lower = np.minimum(merged.astype(int), sizes - 2)
+    slots, weights = (
+        np.empty((merged.shape[1], 2, len(sizes)), int),
+        np.empty((merged.shape[1], 2, len(sizes)), np.float32),
+    )
+    slots[:, 0], weights[:, 1] = (lower + sizes.cumsum()[:, None] - sizes).T, (merged - lower).T
+    slots[:, 1], weights[:, 0] = slots[:, 0] + 1, 1 - weights[:, 1]
+    return slots.reshape(len(slots), -1), weights.reshape(len(slots), -1)

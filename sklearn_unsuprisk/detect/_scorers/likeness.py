@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_unsuprisk.detect._anchors import Anchors, random_groups
+from sklearn_unsuprisk.detect._anchors import Anchors
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.confirmed import worth_of_confirmed
@@ -16,10 +16,11 @@ _MAX_ANCHORS = 256
 
 @dataclass
 class LikenessScorer(Scorer):
-    """How much nearer a row is to a confirmed outlier than to the trusted rows."""
+    """How much nearer a row is, on average, to the confirmed outliers than to the trusted rows."""
 
     name = "likeness"
     extrapolates = False
+    uses_confirmed = True
     outliers: Anchors
     inliers: Anchors
 
@@ -29,8 +30,10 @@ class LikenessScorer(Scorer):
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
-        outliers = np.flatnonzero(sample.is_confirmed)[None, :_MAX_ANCHORS]
-        inliers = random_groups(np.flatnonzero(is_trusted), 8, 32, sample.trainer.rng)
+        # Groups of one, since the nearest of several would depend on how many a fold has.
+        outliers, inliers = (
+            np.flatnonzero(rows)[:_MAX_ANCHORS, None] for rows in (sample.is_confirmed, is_trusted)
+        )
         device = sample.trainer.device
         return cls(*(Anchors.of(view.points, groups, device) for groups in (outliers, inliers)))
 

@@ -29,8 +29,8 @@ class RarityScorer(Scorer):
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
         widths = np.where(view.grid.widths > 0, view.grid.widths + _MIN_WIDTH, 1)
-        shares = (view.slot_counts(is_trusted) + _PSEUDO_COUNT) / is_trusted.sum()
+        shares = (view.places.counts(is_trusted) + _PSEUDO_COUNT) / is_trusted.sum()
         return cls(np.log(widths / shares))
 
     def __call__(self, view: View) -> np.ndarray:
-        return view.look_up(self.surprises).sum(0)
+        return view.places.look_up(self.surprises).sum(0)

@@ -17,10 +17,11 @@ from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._inputs import NetworkInput
 from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings, mean_output
 
-# Outliers are few, so longer or freer training learns noise.
-_TABLE = TableSettings(
-    Recipe(adamw(7.0), lr=5e-3, n_steps=150, n_epochs=3, decays=True), max_bins=4, sparsity=0.0
-)
+# Outliers are few, so longer or freer training learns noise. Beside other scorers, a
+# fraction of what the ratio needs alone does as well.
+_ALONE = TableSettings(Recipe(adamw(7.0), 5e-3, 150, 3, decays=True), max_bins=4)
+_NARROW = TableSettings(Recipe(adamw(3.0), 1.5e-2, 60, 2, decays=True), max_bins=4, width=32)
+_WIDE = TableSettings(Recipe(adamw(3.0), 1e-2, 100, 3, decays=True), max_bins=0, width=32)
 # Any true bound is valid, and a loose one trains more steadily than a tight one.
 _BOUND_SLACK = 1.6
 
@@ -34,6 +35,7 @@ class RatioSettings(NamedTuple):
     upper_bound: float | str
     correction: str | None
     n_folds: int | None
+    is_blended: bool
 
 
 @dataclass
@@ -69,7 +71,7 @@ class RatioScorer(Scorer):
             groups,
             criterion,
             separation,
-            _TABLE,
+            (_NARROW if sample.is_narrow else _WIDE) if settings.is_blended else _ALONE,
             bound_from=_bound_from if is_auto else None,
         )
         net, output, folds = problem.solve(settings.module, settings.n_folds, trainer)

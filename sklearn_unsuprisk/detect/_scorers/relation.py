@@ -42,5 +42,5 @@ class RelationScorer(Scorer):
         return cls(weights / usual, center / usual)
 
     def __call__(self, view: View) -> np.ndarray:
-        misses = self.weights @ view.encoded[:, :_MAX_ENCODED].T - self.offsets
+        misses = self.weights @ view.by_column[:_MAX_ENCODED] - self.offsets
         return np.log1p(misses**2 / 4).sum(0)

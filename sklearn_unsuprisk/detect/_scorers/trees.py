@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk.detect._repeats import Repeats
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
@@ -18,6 +19,7 @@ class TreeScorer(Scorer):
 
     name = "trees"
     extrapolates = False
+    repeats: Repeats
     trees: BoostedTrees
 
     @classmethod
@@ -27,7 +29,9 @@ class TreeScorer(Scorer):
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
-        return cls(BoostedTrees.fit(view.encoded, ~sample.is_known, 4, sample.trainer.rng))
+        repeats = Repeats.fit(view)
+        by_column = repeats.beside(view, is_counted=True)
+        return cls(repeats, BoostedTrees.fit(by_column, ~sample.is_known, sample.trainer.rng))
 
     def __call__(self, view: View) -> np.ndarray:
-        return self.trees(view.encoded)
+        return self.trees(self.repeats.beside(view))
