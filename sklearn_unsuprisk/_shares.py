@@ -49,7 +49,7 @@ def classes_named_by(p0: Prior | None) -> np.ndarray:
     if not leaves_one_out:
         return np.array(labels)
     if set(labels) <= set(range(len(labels) + 1)):
-        return np.arange(len(labels) + 1)
+        return np.arange(len(labels) + 1).astype(np.array(labels).dtype)
     raise ValueError(
         f"The shares in p0 sum to less than 1, and no label names the class besides {labels}. "
         "Give the share of every class."

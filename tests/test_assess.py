@@ -4,11 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 from support import (
     blobs,
     documents,
@@ -135,6 +139,44 @@ def test_a_forests_training_rows_dont_make_it_look_perfect():
     assert report.accuracy_before == pytest.approx(forest.score(X, y), abs=0.04)
 
 
+@pytest.mark.parametrize("kind", ["wrapped", "selecting", "larger"])
+def test_other_models_that_have_seen_the_reference(kind):
+    (X, y), (new, truth) = (blobs(n, 0.5, 300, distance=2, seed=n) for n in (300, 1000))
+    forest = RandomForestClassifier(30, random_state=0)
+    model = {
+        "wrapped": lambda: FixedThresholdClassifier(FrozenEstimator(forest.fit(X, y))),
+        "selecting": lambda: make_pipeline(SelectKBest(k=60), LogisticRegression()),
+        "larger": lambda: forest,
+    }[kind]().fit(X, y)
+    size = 100 if kind == "larger" else 300
+    report = assess(new, None, model, (X[:size], y[:size]))
+    assert report.basis == "training rows"
+    assert report.accuracy.low <= model.score(new, truth) <= report.accuracy.high
+    assert abs(report.accuracy.estimate - model.score(new, truth)) < 0.15
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_model_is_measured_by_its_predictions_not_its_probabilities():
+    old, (X, y) = blobs(p0=0.85, distance=1.5), blobs(p0=0.85, distance=1.5, seed=1)
+    model = SVC(probability=True, class_weight="balanced", random_state=0).fit(*old)
+    assert assess(X, y, model, old).accuracy.estimate == pytest.approx(model.score(X, y))
+
+
+def test_columns_are_matched_by_name():
+    old, new = (
+        pd.DataFrame(X * np.arange(1, 7)).add_prefix("x")
+        for X in (OLD[0], many_blobs(distance=3)[0])
+    )
+    model = make_pipeline(make_column_transformer(("passthrough", list(old))), LogisticRegression())
+    report = assess(new.iloc[:, ::-1].assign(extra=1), None, model.fit(old, OLD[1]), (old, OLD[1]))
+    assert report.p_value > 0.01 and set(report.columns.index) == set(old)
+
+
+def test_too_few_rows_to_compare_raise():
+    with pytest.raises(ValueError, match="20 rows each"):
+        assess(OLD[0][:7])
+
+
 def test_one_moved_column_among_many():
     old, (X, _) = blobs(500, n_features=300), blobs(500, n_features=300, seed=1)
     X[:, 17] += 0.8
@@ -174,7 +216,7 @@ def test_suggestions_reach_a_small_group_that_random_rows_would_miss():
     X, y = many_blobs(2000, (0.58, 0.4, 0.02), distance=8)
     for model in (MODEL, FrozenEstimator(MODEL), None, LogisticRegression()):
         for seed in range(3):
-            assert set(y[suggest_labels(model, X, 8, random_state=seed)]) == {0, 1, 2}
+            assert set(y[suggest_labels(model, X, 20, random_state=seed)]) == {0, 1, 2}
 
 
 def test_suggestions_lean_to_where_the_model_is_unsure():

@@ -323,3 +323,22 @@ def test_labels_of_two_classes_among_a_models_hundreds():
         module = torch.nn.Linear(5, 300)
     tuned = PostTunedClassifier(module, unlabeled_label=-1, random_state=0)
     assert tuned.fit(X, first_labels(y, 15)).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("how", ["least sure", "highest", "positives", "unevenly by class"])
+@pytest.mark.parametrize("knows_p0", [False, True])
+def test_picked_labels_dont_spoil_a_model_that_is_still_right(how, knows_p0):
+    X, y = make_classification(5000, 20, n_informative=6, weights=[0.9], flip_y=0, random_state=0)
+    base = RandomForestClassifier(50, random_state=0).fit(X[:2000], y[:2000])
+    new, truth, chance = X[2000:3500], y[2000:3500], base.predict_proba(X[2000:3500])[:, 1]
+    rows = {
+        "least sure": np.argsort(np.abs(chance - 0.5))[:50],
+        "highest": np.argsort(-chance)[:50],
+        "positives": np.flatnonzero(truth)[:30],
+        "unevenly by class": np.r_[np.flatnonzero(truth)[:20], np.flatnonzero(1 - truth)[:25]],
+    }[how]
+    labels = np.where(np.isin(np.arange(1500), rows), truth, -1)
+    tuned = tune(base, new, labels, p0=1 - truth[labels < 0].mean() if knows_p0 else None)
+    assert tuned.score(X[3500:], y[3500:]) > base.score(X[3500:], y[3500:]) - 0.015
+    before, after = (f1_score(y[3500:], model.predict(X[3500:])) for model in (base, tuned))
+    assert after > before - 0.05

@@ -63,6 +63,13 @@ def test_idle_categories_dont_pass_for_classes(as_flags):
     assert max(agreement, 1 - agreement) > 0.95
 
 
+def test_a_block_of_gaps_doesnt_pass_for_a_class():
+    X, y = load_breast_cancer(return_X_y=True)
+    X[np.random.default_rng(0).random(len(X)) < 0.35, 10:20] = np.nan
+    model = UnsupervisedRiskClassifier({True: 0.63}, random_state=0).fit(X)
+    assert model.classes_.dtype == bool and model.score(X, y == 1) > 0.92
+
+
 def test_a_stream_of_raw_tables():
     X, y = many_blobs(1500)
     stream, frame = UnsupervisedRiskClassifier([0.5, 0.3, 0.2], random_state=0), raw_table(X)

@@ -63,6 +63,10 @@ class Tunable(ABC):
         """Return the logits, of shape (n, n_classes), for what `inputs` gave."""
         return self.head()(self.features(inputs))
 
+    def predicted(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        """Return the class number that the model gives each row, whose `logits` these are."""
+        return logits.argmax(1)
+
     def map_inputs(self, function: Callable[[Rows], np.ndarray], X: Rows) -> np.ndarray:
         """Apply `function` to the `inputs` of X, a batch at a time."""
         n_rows = count_rows(X)

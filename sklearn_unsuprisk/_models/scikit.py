@@ -108,6 +108,12 @@ class ScoreOnly(Tunable):
     def logits(self, inputs: Rows) -> np.ndarray:
         return self.features(inputs)
 
+    def predicted(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        if getattr(self.model, "probability", False) is not True:
+            return logits.argmax(1)
+        # A support vector machine predicts by its margins, not by its probabilities.
+        return np.searchsorted(self.model.classes_, self.model.predict(inputs))
+
     def _own_threshold(self, usual: float) -> float:
         """Return where the model predicts its second class, which a wrapper may have moved."""
         threshold = getattr(self.model, "best_threshold_", None)
@@ -141,6 +147,9 @@ class Piped(Tunable):
 
     def features(self, inputs: Rows) -> Rows:
         return self.last.features(inputs)
+
+    def predicted(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        return self.last.predicted(inputs, logits)
 
     def head(self) -> Head:
         return self.last.head()

@@ -42,8 +42,8 @@ def assess_shift(
         sample give the tightest ranges.
 
     reference : tuple (X_old, y_old)
-        Labeled rows of the kind that the model was built for. A scikit-learn model's
-        training rows will do; for a torch model, pass rows that it wasn't trained on.
+        Labeled rows of the kind that the model was built for. Its training rows will do,
+        but others give a narrower range for the accuracy.
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN.
@@ -89,8 +89,8 @@ def _advice(comparison: Comparison, found: Estimates, pooled: Pooled | None) -> 
     old, logits = comparison.old_shares, comparison.tuning.logits
     if pooled is not None and pooled.scores is not None:
         # A sign test, on labels that neither had seen.
-        labels, own = pooled.scores.labels, comparison.tuning.seen.logits[pooled.held_out]
-        gains = 1.0 * (pooled.scores.held_out.argmax(1) == labels) - (own.argmax(1) == labels)
+        labels, own = pooled.scores.labels, comparison.predicted[pooled.held_out]
+        gains = 1.0 * (pooled.scores.held_out.argmax(1) == labels) - (own == labels)
         if gains.sum() > np.linalg.norm(gains) or not comparison.shares_explain:
             return "tune", "tune it on these labels and the reference, with PostTunedClassifier."
     if not comparison.shares_explain:

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from sklearn.utils import check_random_state, indexable
 
-from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
 from sklearn_unsuprisk._table.reading import Table, check_table
@@ -17,15 +16,15 @@ from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
-from sklearn_unsuprisk.assess._stand_ins import stand_in_logits, suspect_folds
+from sklearn_unsuprisk.assess._stand_in import StandIn, stand_in
 from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
 from sklearn_unsuprisk.classify._calibration import softmax
-from sklearn_unsuprisk.classify._drift import Difference, TwoSamples
+from sklearn_unsuprisk.classify._drift import Difference, TwoSamples, scores_differ
 from sklearn_unsuprisk.classify._space import RowSpace
 from sklearn_unsuprisk.classify._tuning import Tuning
 
-_MAX_ROWS = 20_000
+_MIN_ROWS, _MAX_ROWS = 20, 20_000
 # Drift beyond the shares counts if it is this certain, and no weaker than this AUROC.
 _LEVEL, _NOTICEABLE = 0.005, 0.53
 
@@ -37,8 +36,11 @@ class Comparison:
         self, model: Any, X: Rows, y: Any, reference: Any, unlabeled_label: Any, random_state: Any
     ) -> None:
         (X,) = indexable(X)
-        if count_rows(X) < 2:
-            raise ValueError(f"X has {count_rows(X)} sample(s); at least 2 are needed.")
+        n_rows = min(count_rows(X), count_rows(read_reference(reference, None)[0]))
+        if n_rows < _MIN_ROWS:
+            raise ValueError(
+                f"X and reference need {_MIN_ROWS} rows each to be compared, but one has {n_rows}."
+            )
         self.rng = rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
         labels = {*labels_in(y, unlabeled_label, X), *read_reference(reference, None)[1]}
         base = copy_trained(model, X, np.array(list(labels)))
@@ -56,26 +58,48 @@ class Comparison:
         )
         self.model = self.tuning.seen.model
         # The sample, then the other rows that were drawn.
-        self.logits = self.tuning.seen.logits
+        self.predicted, self.logits = self.tuning.seen.predicted, self.tuning.seen.logits
         if len(self.tuning.others):
-            others = self.model.map_inputs(self.model.logits, take_rows(X, self.tuning.others))
-            self.logits = np.r_[self.logits, others]
+            predicted, logits = self._run(take_rows(X, self.tuning.others))
+            self.predicted = np.r_[self.predicted, predicted]
+            self.logits = np.r_[self.logits, logits]
         # How many rows of X each stands for.
         codes = self.tuning.codes
         is_labeled = codes[self.tuning.rows] >= 0
         drawn = np.bincount(is_labeled, minlength=2).clip(min=1)
         self.worth = (np.bincount(codes >= 0, minlength=2) / drawn)[is_labeled.astype(int)]
-        self.fair = np.flatnonzero(rng.random(len(self.worth)) * self.worth.max() <= self.worth)
+        is_fair = rng.random(len(self.worth)) * self.worth.max() <= self.worth
+        self.fair = rng.permutation(np.flatnonzero(is_fair))
         self._compare_columns()
-        self._score_afresh()
+        self.old_predicted, self.old_logits = self._run(self.X_old)
+        self.new_logits = self.logits[self.fair]
+        self.reference_accuracy = self.accuracy_before
+        self.stand_in = self._stand_in_if_trained_on()
+        if self.stand_in is not None:
+            self.old_logits, self.new_logits = self.stand_in
+            self.old_codes = self.old_codes[: len(self.old_logits)]
+            self.old_predicted = self.old_logits.argmax(1)
+            for name in ("quantified", "beyond_shares"):
+                self.__dict__.pop(name, None)
+
+    def _run(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the model's class numbers and logits."""
+
+        def both(inputs: Rows) -> np.ndarray:
+            logits = self.model.logits(inputs)
+            return np.c_[self.model.predicted(inputs, logits), logits]
+
+        found = self.model.map_inputs(both, X)
+        return found[:, 0].astype(int), found[:, 1:]
 
     def _compare_columns(self) -> None:
         """Encode the user's own columns or, if X is no table, what the model compares."""
         tuning, seen = self.tuning, self.tuning.seen
-        new = take_rows(tuning.X, self.rng.permutation(tuning.rows[self.fair])[:SAMPLE_ROWS])
+        new = take_rows(tuning.X, tuning.rows[self.fair[:SAMPLE_ROWS]])
         old = take_rows(self.X_old, slice(SAMPLE_ROWS))
         try:
-            table = Table.fit(check_table(take_rows(tuning.X, np.sort(tuning.rows))))
+            in_order, *parts = _shared_columns(take_rows(tuning.X, np.sort(tuning.rows)), old, new)
+            table = Table.fit(in_order)
         except ValueError:
             table = None
         if table is None or (table.columns is None and len(table.row_shape) > 1):
@@ -86,7 +110,7 @@ class Comparison:
                 is_only_time = column.kind == DATE and len(table.columns or ()) > 1
                 column.kind = IDENTIFIER if is_only_time else column.kind
             self.names = [_name(table, column) for column in table.kept] or None
-            cells = [table.read(check_table(X)) for X in (old, new)]
+            cells = [table.read(part) for part in parts]
         self.space = RowSpace.fit(table, stack_rows(*cells), self.rng)
         old_sample, new_sample = (self.space.sample(part, 0) for part in cells)
         self.samples = TwoSamples(
@@ -100,29 +124,26 @@ class Comparison:
         gaps = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
         return pd.Series(gaps.to_numpy(), self.names, name="moved").sort_values(ascending=False)
 
-    def _score_afresh(self) -> None:
-        """Set `old_logits` and `new_logits` to those of models that never saw the old rows.
+    def _stand_in_if_trained_on(self) -> StandIn | None:
+        """Return honest logits, if the model's own show that it has seen the reference rows.
 
-        That is the model itself, unless it does as well on them as on rows it was trained on.
+        It then scores them unlike new rows that look the same, or gets hardly any wrong.
         """
-        self.old_logits = self.model.map_inputs(self.model.logits, self.X_old)
-        self.new_logits, self.has_seen_reference = self.logits[self.fair], False
-        base, columns = self.tuning.base, self.samples.old
-        logits, codes = self.old_logits[: len(columns)], self.old_codes[: len(columns)]
-        # A network can't be trained again without knowing how it was.
-        folds = None if base.layer else suspect_folds(logits, codes, columns, self.rng)
-        if folds is None:
-            return
-        old = self.model.inputs(take_rows(self.X_old, slice(len(codes))))
-        new = self.model.inputs(take_rows(self.tuning.X, self.tuning.rows[self.fair]))
-        if found := stand_in_logits(last_step(base.model), logits, codes, folds, old, new):
-            self.old_logits, self.new_logits = found
-            self.old_codes, self.has_seen_reference = codes, True
+        codes, n_classes = self.old_codes, len(self.old_shares)
+        weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
+        is_seen = scores_differ(self.old_logits, self.new_logits, weights) and self.shares_explain
+        if not is_seen and self.reference_accuracy < 0.95:
+            return None
+        codes = codes[: len(self.samples.old)]
+        found = stand_in(self.samples, codes, n_classes, self.rng)
+        n_errors = np.sum(found.old.argmax(1) != codes)
+        is_too_good = 10 * (1 - self.reference_accuracy) * len(codes) + 5 < n_errors
+        return found if is_seen or is_too_good else None
 
     @property
     def accuracy_before(self) -> float:
         """The accuracy on old rows that weren't trained on."""
-        return float(np.mean(self.old_logits.argmax(1) == self.old_codes))
+        return float(np.mean(self.old_predicted == self.old_codes))
 
     @cached_property
     def quantified(self) -> Quantified:
@@ -146,6 +167,15 @@ class Comparison:
     def shares_explain(self) -> bool:
         """Whether new class shares alone account for any change."""
         return self.beyond_shares.p_value > _LEVEL or self.beyond_shares.auroc < _NOTICEABLE
+
+
+def _shared_columns(*tables: Rows) -> list[Rows]:
+    """Return checked tables; frames with the columns that all have, in the first one's order."""
+    checked = [check_table(X) for X in tables]
+    if not all(isinstance(X, pd.DataFrame) and X.columns.is_unique for X in checked):
+        return checked
+    names = [name for name in checked[0] if all(name in X for X in checked)]
+    return [X[names] for X in checked]
 
 
 def _readings(logits: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def _from_reference(comparison: Comparison) -> Estimates:
     """Each class keeps its recall, so the accuracy follows from the shares."""
     found, codes, rng = comparison.quantified, comparison.old_codes, comparison.rng
     counts = np.bincount(codes, minlength=len(found.shares))
-    right = np.bincount(codes, comparison.old_logits.argmax(1) == codes, len(counts))
+    right = np.bincount(codes, comparison.old_predicted == codes, len(counts))
     # Half a row either way in all, and a new sample's own luck.
     prior = 0.5 / len(counts)
     recalls = rng.beta(right + prior, counts - right + prior, found.draws.shape)
@@ -53,9 +53,15 @@ def _from_reference(comparison: Comparison) -> Estimates:
     n_rows = int(comparison.worth.sum())
     accuracies = rng.binomial(n_rows, accuracies.clip(0, 1)) / n_rows
     low, high = np.quantile(np.c_[accuracies, found.draws], [0.025, 0.975], axis=0)
-    if comparison.has_seen_reference:  # its stand-ins had fewer rows to learn from
-        high[0] += (1 - high[0]) / 3
-    return Estimates(np.c_[np.r_[accuracy, found.shares], low, high], "reference")
+    values = np.c_[np.r_[accuracy, found.shares], low, high]
+    if comparison.stand_in is None:
+        return Estimates(values, "reference")
+    # The model may be better than its stand-in, or no better than that finds its answers.
+    predicted = comparison.predicted[comparison.fair[: len(found.probabilities)]]
+    credited = found.probabilities[np.arange(len(predicted)), predicted].mean()
+    lowest = min(credited, accuracy) - (accuracy - low[0])
+    values[0] = (credited + accuracy) / 2, lowest, max(comparison.reference_accuracy, high[0])
+    return Estimates(values, "training rows")
 
 
 def _under_drift(comparison: Comparison) -> Estimates:
@@ -67,7 +73,7 @@ def _under_drift(comparison: Comparison) -> Estimates:
     trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
     shares = old + trust * (apparent - old)
     adapted = tuning.pool(CANDIDATES, shares, uses_labels=False).probabilities
-    doubt = np.mean(adapted.argmax(1) != tuning.seen.logits.argmax(1))
+    doubt = np.mean(adapted.argmax(1) != tuning.seen.predicted)
     before = comparison.accuracy_before
     accuracy = (1 - doubt) * before + doubt * (1 - before) / (len(shares) - 1)
     estimates, reach = np.r_[accuracy, shares], _REACH + _REACH_PER_DOUBT * doubt
@@ -87,7 +93,7 @@ def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
     That is prediction-powered inference (Angelopoulos and others, 2023).
     """
     tuning, problem, scores = comparison.tuning, pooled.problem, pooled.scores
-    labeled, predicted = problem.labeled, tuning.seen.logits.argmax(1)
+    labeled, predicted = problem.labeled, tuning.seen.predicted
 
     def figures(probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.c_[probabilities[np.arange(len(rows)), predicted[rows]], probabilities]

@@ -17,6 +17,8 @@ class Quantified:
 
     shares: np.ndarray
     draws: np.ndarray
+    # The new rows' calibrated probabilities.
+    probabilities: np.ndarray
 
 
 def quantify(
@@ -31,7 +33,7 @@ def quantify(
     weights, offsets = stack(old, codes, np.full(len(old), 1 / len(old)), 0.05, 10.0)
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
     shift = shift_offsets(new, old_shares, old_shares, len(new), 1.0)
-    likeliest = old_shares * np.exp(shift)
+    likeliest, probabilities = old_shares * np.exp(shift), softmax(new + shift)
 
     # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.
     shift = np.log(0.9 * np.exp(shift) + 0.1)
@@ -45,7 +47,7 @@ def quantify(
     new_noise = rng.normal(size=(_N_DRAWS, len(new))) @ (new - new.mean(0)) / len(new)
     inverse = np.linalg.solve(means @ means.T + 1e-6 * np.eye(n_classes), means).T
     draws = (shares + (old_noise + new_noise) @ inverse).clip(0, 1)
-    return Quantified(shares / shares.sum(), draws)
+    return Quantified(shares / shares.sum(), draws, probabilities)
 
 
 def _unmix(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:

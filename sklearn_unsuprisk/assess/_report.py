@@ -44,9 +44,9 @@ class ShiftReport:
         The model's accuracy now, as `estimate`, `low` and `high`.
 
     accuracy_before : float
-        Its accuracy on the reference rows or, if it was trained on those, on rows like them.
+        Its accuracy on the reference rows or, if it was trained on those, that of extra trees.
 
-    basis : {"reference", "guess", "random labels", "picked labels"}
+    basis : {"reference", "training rows", "guess", "random labels", "picked labels"}
         What the ranges rest on. For "reference" (at most the shares have changed) and
         "random labels" they are 95% intervals. Otherwise they are wide and approximate.
 
@@ -85,6 +85,8 @@ class ShiftReport:
         lines["Accuracy"] = f"{self.accuracy}, was {self.accuracy_before:.2f}"
         lines["Ranges"] = {
             "reference": "95%, if the labels still follow the columns as they did",
+            "training rows": "wide for the accuracy, since the model seems to have been trained "
+            "on the reference",
             "guess": "rough, since the rows have drifted and none is labeled",
             "random labels": "95%, from labels that look like a random sample",
             "picked labels": "rough, since the labeled rows don't look like a random sample",

@@ -48,7 +48,7 @@ def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
     """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
     gaps = softmax(logits).mean(0) - shares
     distance = np.sum(gaps**2 / shares.clip(min=1e-6))
-    return bool(distance <= _ROUGHNESS**2 / 4 + 2 * (len(shares) - 1) / len(logits))
+    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / len(logits))
 
 
 def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
@@ -93,7 +93,7 @@ def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) 
     Tied scores can leave a rare class likely nowhere, however well the model finds it.
     """
     n_classes, offsets = len(shares), np.zeros(len(shares))
-    old, new = (np.bincount(logits.argmax(1), minlength=n_classes) for logits in (before, after))
+    old, new = (np.bincount(codes, minlength=n_classes) for codes in (before, after.argmax(1)))
     expected = np.minimum(old, shares * len(after)).astype(int)
     for k in np.flatnonzero(new < expected / 10):
         behind = np.delete(after, k, axis=1).max(1) - after[:, k]

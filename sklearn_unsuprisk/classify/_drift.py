@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import kolmogorov
 from scipy.stats import norm, rankdata
 
 from sklearn_unsuprisk.classify._trees import tree_votes
@@ -65,6 +66,21 @@ class TwoSamples:
         leaf = int(np.sqrt(min(sizes)))
         votes = tree_votes(rows, is_new, balanced, np.r_[old, new], 2, _N_TREES, rng, leaf, 0.5)
         return votes[: len(old), 1], votes[len(old) :, 1]
+
+
+def scores_differ(some: np.ndarray, others: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether a model scores some weighted rows unlike others, given its logits for both."""
+
+    def summary(logits: np.ndarray) -> np.ndarray:
+        ordered = np.sort(logits, axis=1)
+        leads = logits - np.where(logits == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
+        return np.c_[ordered[:, -1] - ordered[:, -2], leads[:, 1:20]]
+
+    gaps = _largest_gaps(summary(some), summary(others), weights)
+    n_rows = 1 / (weights @ weights / weights.sum() ** 2 + 1 / len(others))
+    # A shift in how sure it is shows sooner in the ranks.
+    z_score = _rank_test(summary(some)[:, 0], summary(others)[:, 0], weights[None])[0]
+    return bool(abs(z_score) > 2.8 or len(gaps) * kolmogorov(np.sqrt(n_rows) * gaps.max()) < 0.01)
 
 
 def _rank_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

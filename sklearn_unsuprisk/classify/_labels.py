@@ -1,16 +1,18 @@
 """What labels say about the class shares, however their rows were picked."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import xlogy
 from scipy.stats import chi2
 
 from sklearn_unsuprisk.classify._calibration import softmax
+from sklearn_unsuprisk.classify._drift import scores_differ
 
 _LEVEL = 0.01
 # What a guess at the shares is worth, in labels of each class.
-_GUESS_WORTH = 2.0
+_GUESS_WORTH = 4.0
 
 
 @dataclass
@@ -22,6 +24,15 @@ class LabeledScores:
     population: np.ndarray
     # Of all labels, held out or not.
     counts: np.ndarray
+    # The base model's view of the shares.
+    guess: np.ndarray
+    # A frozen model's logits for the same two sets of rows.
+    own: tuple[np.ndarray, np.ndarray] | None = None
+
+    def explain_population(self, shares: np.ndarray) -> bool:
+        """Whether the labeled rows, in these shares, score as the population does."""
+        weights = (shares + 1e-9)[self.labels] / np.bincount(self.labels)[self.labels]
+        return self.own is None or not scores_differ(*self.own, weights)
 
     def misfit(self, shares: np.ndarray, is_drawn: bool = False) -> float:
         """Return chi-squared for the population being these shares of the labeled classes.
@@ -40,11 +51,12 @@ class LabeledScores:
         gaps = np.square(weights @ self.held_out - self.population.mean(0)) / (variance + 1e-9)
         return float(gaps.mean() * (len(shares) - 1))
 
-    @property
+    @cached_property
     def matches_population(self) -> bool:
         """Whether the labeled rows score as the other rows do, as a random sample would."""
-        misfit = self.misfit(self.counts / self.counts.sum(), is_drawn=True)
-        return bool(chi2.sf(misfit, len(self.counts) - 1) > _LEVEL)
+        shares = self.counts / self.counts.sum()
+        chance = chi2.sf(self.misfit(shares, is_drawn=True), len(shares) - 1)
+        return bool(chance > _LEVEL) and self.explain_population(shares)
 
     @property
     def is_even(self) -> bool:
@@ -62,12 +74,23 @@ class LabeledScores:
         """Whether nothing suggests that the labeled rows were picked."""
         return self.matches_population and not self.is_even
 
-    def offsets(self, guess: np.ndarray) -> np.ndarray:
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """The offsets that undo picking the labeled rows by class, if they were."""
+        logits, worth = np.log(self.population + 1e-300), _GUESS_WORTH * np.sum(self.counts > 0)
+        return shift_offsets(logits, self.own_shares, self.guess, len(self.labels), worth)
+
+    @cached_property
+    def are_picked_by_score(self) -> bool:
+        """Whether no mix of the labeled classes is like the population."""
+        mixes = self.own_shares * np.exp(self.shift), self.guess
+        return not self.look_random and not any(map(self.explain_population, mixes))
+
+    def offsets(self) -> np.ndarray:
         """Return the offsets that take logits from the labels' shares to the population's."""
-        logits, offsets = np.log(self.population + 1e-300), np.zeros(len(guess))
-        if not self.look_random:
-            worth = _GUESS_WORTH * np.count_nonzero(self.counts)
-            offsets = shift_offsets(logits, self.own_shares, guess, len(self.labels), worth)
+        logits, offsets = np.log(self.population + 1e-300), np.zeros(len(self.guess))
+        if not (self.look_random or self.are_picked_by_score):
+            offsets += self.shift
         evened = self._evened(softmax(logits + offsets).mean(0))
         # A few steps only, so that rows which are clearly of one class stay there.
         for _ in range(3):

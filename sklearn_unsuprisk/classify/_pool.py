@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,8 +23,6 @@ _DOUBT = 0.02
 _FIRMNESS, _OFFSET_SPREAD = 15.0, 0.5
 # Candidates that agree are surer together than each alone.
 _SHARPENING = 1.5
-# That a frozen model is right as it is, that new offsets make it so, and that the pool is.
-_SAFE_ODDS = np.array([50.0, 5.0, 1.0])
 _STAGES = (FIRST, AGAIN, LAST, LAST)
 
 Pose = Callable[[np.ndarray, np.ndarray | None], Problem]
@@ -39,6 +37,8 @@ class Pooled:
     evidence: Evidence
     held_out: np.ndarray
     scores: LabeledScores | None
+    # The first candidate's logits for those rows.
+    first_held_out: np.ndarray
 
 
 def pool(
@@ -55,12 +55,14 @@ def pool(
     if not len(rows):
         evidence = Evidence(names, np.full(len(prior), np.nan), prior)
         probabilities = problem.probabilities(np.tensordot(prior, proposals, 1))
-        return _with_safe_choices(Pooled(problem, probabilities, evidence, rows, None), tried)
+        return Pooled(problem, probabilities, evidence, rows, None, tried[0])
 
     weights, offsets = stack(tried, codes[rows], prior, _FIRMNESS, _OFFSET_SPREAD)
     logits, held_out = (np.tensordot(weights, part, 1) + offsets for part in (proposals, tried))
     counts = problem.targets.sum(0)
-    scores = LabeledScores(codes[rows], softmax(held_out), softmax(logits[:n_population]), counts)
+    own = (problem.base[rows], problem.base[:n_population]) if problem.is_frozen else None
+    population, guess = softmax(logits[:n_population]), softmax(problem.base).mean(0)
+    scores = LabeledScores(codes[rows], softmax(held_out), population, counts, guess, own)
     if shares is not None and scores.overrule(shares):
         warnings.warn(
             f"p0={np.round(as_p0(shares), 2)}, but the labels look like a random sample and give "
@@ -70,43 +72,12 @@ def pool(
         )
         return pool(pose, codes, None, candidates)
     if shares is None:
-        logits += scores.offsets(guess=softmax(problem.base).mean(0))
+        logits += scores.offsets()
     else:
         logits += matching_offsets(logits[:n_population], shares)
     accuracy = np.mean(tried.argmax(2) == codes[rows], axis=1)
     evidence = Evidence(names, accuracy, weights / weights.sum() if weights.any() else prior)
-    return _with_safe_choices(Pooled(problem, softmax(logits), evidence, rows, scores), tried)
-
-
-def _with_safe_choices(pooled: Pooled, tried: np.ndarray) -> Pooled:
-    """Average the pool with a frozen model, by how likely each makes the held-out labels.
-
-    Such a model has seen far more labels than the pool, and may be as good as it ever was.
-    """
-    problem, scores, evidence = pooled.problem, pooled.scores, pooled.evidence
-    if not (problem.is_frozen and problem.has_labels and evidence.names[0] == "model"):
-        return pooled
-    untouched = replace(problem, codes=problem.codes.clip(max=UNLABELED)).start
-    choices, likelihoods = [untouched, problem.start, pooled.probabilities], np.zeros(3)
-    if scores is not None:
-        own = untouched[pooled.held_out]
-        if not scores.look_random:
-            own = own * scores.own_shares / untouched.mean(0).clip(min=1e-9)
-        held_out = [own / own.sum(1, keepdims=True), softmax(tried[0]), scores.held_out]
-        truth = np.arange(len(own)), scores.labels
-        likelihoods = np.log(np.array([part[truth] for part in held_out]) + _DOUBT).sum(1)
-        if not scores.look_random and problem.shares is None:
-            likelihoods[1] = -np.inf  # its offsets are the labels', not the population's
-    weights = Evidence.weigh(["untouched", "model", "pool"], likelihoods, _SAFE_ODDS, 1.0).weights
-    is_right = untouched.argmax(1) == problem.codes
-    shares = weights[2] * evidence.weights + weights[1] * (np.arange(len(evidence.names)) == 0)
-    accuracy = is_right[pooled.held_out if scores else problem.labeled].mean()
-    evidence = Evidence(
-        ["untouched", *evidence.names],
-        np.r_[accuracy, evidence.held_out],
-        np.r_[weights[0], shares],
-    )
-    return replace(pooled, probabilities=np.tensordot(weights, choices, 1), evidence=evidence)
+    return Pooled(problem, softmax(logits), evidence, rows, scores, tried[0])
 
 
 def _propose(problem: Problem, candidates: Sequence[Candidate], prior: np.ndarray) -> np.ndarray:

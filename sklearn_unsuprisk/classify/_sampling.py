@@ -1,6 +1,7 @@
 """Set the rows that a model gets beside each other, and beside its reference rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import joblib
 import numpy as np
@@ -47,6 +48,11 @@ class ModelSample:
         cells = table.read(rows)
         space = RowSpace.fit(table, cells, rng)
         return cls(model, inputs, logits, space, space.sample(cells, n_population), reads_logits)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """The class number that the model gives each row."""
+        return self.model.predicted(self.inputs, self.logits)
 
     def has_inputs(self, inputs: Rows) -> bool:
         """Whether these are the same inputs, as they are for a base with no fitted steps."""

@@ -59,6 +59,9 @@ class RowSpace(Part):
             if is_blind:
                 dates = [i for i, column in enumerate(table.kept) if column.kind == DATE]
                 self.weights = _shared_with_others(encoded, self.encoder.sources, dates)
+                # Gaps come in blocks, as a join leaves them, and so would vouch for each other.
+                n_numbers = len(self.encoder.numbers)
+                self.weights[n_numbers : n_numbers + len(self.encoder.gapped)] = 0
             else:
                 self.knots, self.heights = _evened(encoded[:, : len(self.encoder.numbers)])
         self.components = Components.fit(self.encode(cells), _N_COMPONENTS, rng)

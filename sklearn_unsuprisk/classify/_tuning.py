@@ -28,6 +28,7 @@ from sklearn_unsuprisk.classify._changes import (
 from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._pool import Pooled, pool
 from sklearn_unsuprisk.classify._problem import Problem
+from sklearn_unsuprisk.classify._safe_choice import with_frozen_model
 from sklearn_unsuprisk.classify._sampling import ModelSample
 from sklearn_unsuprisk.classify._tuned import TunedModel
 from sklearn_unsuprisk.classify._whole_network import (
@@ -119,17 +120,21 @@ class Tuning:
     ) -> Pooled:
         """Return the candidates' pooled probabilities for the sample."""
         codes = self.codes[self.sampled]
-        return pool(
-            self._pose, codes if uses_labels else codes.clip(max=UNLABELED), shares, candidates
-        )
+        visible = codes if uses_labels else codes.clip(max=UNLABELED)
+        pooled = pool(self._pose, visible, shares, candidates)
+        is_frozen = self.retrain is None and pooled.evidence.names[0] == "model"
+        return with_frozen_model(pooled) if is_frozen and pooled.problem.has_labels else pooled
 
     def _change(self, strategy: str, stays_plain: bool) -> Outcome:
         candidates, shares = self._plan(strategy)
         if not candidates:
             shares = predicted_shares(self.logits) if self.shares is None else self.shares
             return Outcome("keep", shares, _only("model"))
-        if len(candidates) == 1 and candidates[0].name == "model":
-            problem = self._pose(self.codes[self.sampled].clip(max=UNLABELED), shares)
+        learns = self.has_labels and strategy == "auto"
+        problem = (
+            None if learns else self._pose(self.codes[self.sampled].clip(max=UNLABELED), shares)
+        )
+        if problem and [c.name for c in candidates if c.prior(problem)] == ["model"]:
             change = threshold_change(self.seen, *problem.calibration(problem.base))
             outcome = Outcome(change.action, problem.believed_shares, _only("model"))
         else:
@@ -161,30 +166,29 @@ class Tuning:
             if self.seen.has_drifted(shares, self.trainer.rng):
                 return CANDIDATES, shares
             return [] if is_close else [model.CANDIDATE], shares
-        if not is_close:
-            return CANDIDATES, shares
-        # Nothing shows that the model is wrong, so only the risk may refine it.
         is_suited = risk.suits(self.seen.sample, len(shares))
-        return [model.CANDIDATE, risk.CANDIDATE] if is_suited else [], shares
+        if is_close:  # nothing shows that the model is wrong, so only the risk may refine it
+            return [model.CANDIDATE, risk.CANDIDATE] if is_suited else [], shares
+        return CANDIDATES, shares
 
     def _place(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""
-        seen, before = self.seen, self.logits
+        seen, before = self.seen, self.seen.predicted[: self.n_population]
 
         def old_and_new(inputs: Rows) -> np.ndarray:
             logits = seen.model.logits(inputs)
-            return np.stack([logits, change.logits(seen, inputs, logits)], axis=1)
+            return np.c_[seen.model.predicted(inputs, logits), change.logits(seen, inputs, logits)]
 
         after = change.logits(seen, seen.inputs, seen.logits)[: self.n_population]
         if shares is not None:
             if len(self.others):
                 both = seen.model.map_inputs(old_and_new, take_rows(self.X, self.others))
-                before, after = np.r_[before, both[:, 0]], np.r_[after, both[:, 1]]
+                before, after = np.r_[before, both[:, 0].astype(int)], np.r_[after, both[:, 1:]]
             offsets = matching_offsets(after, shares)
             offsets += rescuing_offsets(before, after + offsets, shares)
             change.shift(offsets)
             after = after + offsets
-        return float(np.mean(after.argmax(1) != before.argmax(1)))
+        return float(np.mean(after.argmax(1) != before))
 
     def _see(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
         model = base.view(self.trainer.mixed_precision)

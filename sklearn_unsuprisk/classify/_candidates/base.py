@@ -24,5 +24,10 @@ class Candidate:
 
 
 def sharpening_prior(problem: Problem) -> float:
-    """With nothing but shares to go by, the rows' shape must not outvote the model."""
-    return 1.0 if problem.has_labels or problem.sample.reference else 0.5
+    """With nothing but shares to go by, the rows' shape must not outvote the model.
+
+    Between two classes it then misleads as often as it helps.
+    """
+    if problem.has_labels or problem.sample.reference:
+        return 1.0
+    return 0.5 if problem.base.shape[1] > 2 else 0.0
