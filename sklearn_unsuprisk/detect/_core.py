@@ -25,6 +25,6 @@ def core_rows(points: Rows, sample: Sample) -> np.ndarray:
     distances = remoteness(rows)
     if sample.n_known >= MIN_KNOWN_ROWS:
         # A tight cluster of outliers is dense, but far from the known inliers.
-        distances *= remoteness(np.flatnonzero(sample.is_known))
+        distances = np.maximum(distances, remoteness(np.flatnonzero(sample.is_known)))
     n_core = max(round(_CORE_SHARE * len(rows)), 1)
     return np.sort(rows[np.argsort(distances[rows], kind="stable")[:n_core]])

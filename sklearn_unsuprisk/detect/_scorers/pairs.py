@@ -41,7 +41,7 @@ class PairScorer(Scorer):
         rows = np.flatnonzero(is_trusted if sample.trust == 1 else ~sample.is_confirmed)[:_MAX_ROWS]
         starts = sizes[columns].cumsum() - sizes[columns]
         members = np.zeros((len(rows), sizes[columns].sum()), dtype=np.float32)
-        for column, start in zip(columns, starts, strict=True):
+        for column, start in zip(columns.tolist(), starts, strict=True):
             members[np.arange(len(rows)), start + _codes(view, column)[rows]] = 1
         counts, totals = members.T @ members, members.sum(0)
         shortfall = np.outer(totals, totals) / len(rows) / (counts + 0.5) / _SHORTFALL
