@@ -1,19 +1,38 @@
-"""The outlier detector and the importance weights beside their peers."""
+"""The outlier detector and the importance weights beside their peers.
+
+oddbench       80 numeric tables in four settings, with each scorer left out in turn
+mixed          the same on raw frames, and then with corrupted cells
+known-inliers  ADBench's tables with a third of the inliers known
+few-known      the same with few known inliers, or none
+weights        importance weights against a known ratio
+speed          CPU time over a peer's
+"""
 
 import warnings
 from collections.abc import Iterator
-from time import perf_counter
+from time import perf_counter, process_time
+from typing import Any
 
 import data
 import numpy as np
 import pandas as pd
-from report import show
+from ablation import fit_and_ablate
+from report import resumable, show
+from scipy import sparse
 from scipy.stats import norm
-from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest, RandomForestClassifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingClassifier,
+    IsolationForest,
+    RandomForestClassifier,
+)
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_unsuprisk import D3REOutlierDetector, importance_weights
 
@@ -32,6 +51,8 @@ def one_sample_peers(train: np.ndarray, test: np.ndarray) -> Iterator[tuple[str,
     )
     yield "5-NN", -NearestNeighbors().fit(train).kneighbors(test)[0][:, -1]
     yield "LOF", LocalOutlierFactor(novelty=True).fit(train).score_samples(test)
+    if options.kcm:
+        yield "KCM", kcm(train, test)
     if options.pyod:
         from pyod.models.auto_encoder import AutoEncoder
         from pyod.models.deep_svdd import DeepSVDD
@@ -41,6 +62,120 @@ def one_sample_peers(train: np.ndarray, test: np.ndarray) -> Iterator[tuple[str,
         encoder = AutoEncoder(batch_size=min(32, len(train)), verbose=0)
         yield "AutoEncoder", -encoder.fit(train).decision_function(test)
         yield "DeepSVDD", -DeepSVDD(train.shape[1], verbose=0).fit(train).decision_function(test)
+
+
+def kcm(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    from karkcm import make_kcm_pipeline
+
+    return -make_kcm_pipeline().fit(train).anomaly_score(test)
+
+
+def usual_encoder() -> Any:
+    """Return what a careful user puts before a peer that needs numbers."""
+    numbers = make_pipeline(
+        SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
+    )
+    levels = OneHotEncoder(handle_unknown="ignore", max_categories=20, sparse_output=False)
+    return make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        (levels, make_column_selector(dtype_exclude=["number", "datetime"])),
+    )
+
+
+def forest_and_neighbours(train: np.ndarray, test: np.ndarray, k: int) -> dict[str, np.ndarray]:
+    forest = IsolationForest(random_state=options.seed).fit(train)
+    distances = NearestNeighbors(n_neighbors=k).fit(train).kneighbors(test)[0]
+    return {"isolation forest": forest.score_samples(test), "k-NN": -distances.mean(1)}
+
+
+def four_settings(name: str, X: pd.DataFrame, is_outlier: np.ndarray) -> Records:
+    """A third of the inliers is known, a third unlabeled and a third fresh; outliers are halved."""
+    rng, Z = np.random.default_rng(options.seed), usual_encoder().fit_transform(X)
+    known, hidden, fresh = np.array_split(rng.permutation(np.flatnonzero(~is_outlier)), 3)
+    seen, new = np.array_split(rng.permutation(np.flatnonzero(is_outlier)), 2)
+    unlabeled, test = rng.permutation(np.r_[hidden, seen]), np.r_[fresh, new]
+    both, labeled = np.r_[known, unlabeled], np.r_[known, seen[:10]]
+    settings = {"plain": unlabeled, "clean": known, "known": both, "confirmed": both}
+
+    def aurocs(scores: dict[str, np.ndarray]) -> dict[str, float]:
+        return {method: roc_auc_score(~is_outlier[test], s) for method, s in scores.items()}
+
+    def peers(setting: str) -> dict[str, float]:
+        if setting == "plain":
+            return aurocs(
+                forest_and_neighbours(Z[unlabeled], Z[test], max(len(unlabeled) // 20, 3))
+            )
+        scores = {} if setting == "confirmed" else forest_and_neighbours(Z[known], Z[test], 3)
+        if setting != "clean":
+            forest = RandomForestClassifier(min_samples_leaf=5, random_state=options.seed)
+            forest.fit(Z[both], np.isin(both, known))
+            scores["known-against-unlabeled forest"] = forest.predict_proba(Z[test])[:, 1]
+        if setting == "confirmed":
+            trees = ExtraTreesClassifier(
+                200, min_samples_leaf=3, class_weight="balanced", random_state=options.seed
+            ).fit(Z[labeled], is_outlier[labeled])
+            scores["supervised extra trees"] = trees.predict_proba(Z[test])[:, 0]
+        return aurocs(scores)
+
+    for setting, rows in settings.items():
+        path = options.results / f"peers-{name}-{setting}-seed{options.seed}.json"
+        marks = {
+            "known_inlier": np.isin(rows, known),
+            "known_outlier": np.isin(rows, seen[:10]) & (setting == "confirmed"),
+        }
+        scores = fit_and_ablate(ours(), X.iloc[rows], X.iloc[test], **marks)
+        if options.kcm and setting in ("plain", "clean"):
+            scores["KCM"] = kcm(Z[rows], Z[test])
+        for method, auroc in (resumable(path, peers, setting) | aurocs(scores)).items():
+            yield {"task": name, "setting": setting, "method": method, "quality": auroc}
+
+
+def corrupted_cells(name: str, X: pd.DataFrame) -> Records:
+    """Average precision where 3% of the later rows hold a wrong unit, a typo or a gap."""
+    rng, is_known = np.random.default_rng(options.seed), np.arange(len(X)) < len(X) // 3
+    numbers = [c for c in X.select_dtypes("number") if X[c].nunique() > 20]
+    numbers = [c for c in numbers if (X[c] > 0).mean() > 0.8]
+    levels = [c for c in X.select_dtypes(exclude=["number", "datetime"]) if X[c].nunique() <= 20]
+    complete = [c for c in numbers + levels if X[c].notna().all()]
+    faults = [(numbers, lambda v, i: 100 * v)] * bool(numbers)
+    faults += [(levels, lambda v, i: f"{v}x{i}"), (complete, lambda v, i: np.nan)]
+    X, wrong = X.astype(dict.fromkeys(numbers, float) | dict.fromkeys(levels, object)), {}
+    rows = rng.choice(np.flatnonzero(~is_known), max(len(X) // 50, 12), replace=False)
+    for i, row in enumerate(rows):
+        columns, spoil = faults[i % len(faults)]
+        if usable := [c for c in columns if pd.notna(X.at[row, c]) and X.at[row, c] != 0]:
+            wrong[row] = column = rng.choice(usable)
+            X.at[row, column] = spoil(X.at[row, column], i)
+    later = X[~is_known]
+    for setting, train, reference, known in (
+        ("cells, plain", later, later, None),
+        ("cells, known", X, X[is_known], is_known),
+    ):
+        encoder, detector = usual_encoder().fit(reference), ours()
+        scores = forest_and_neighbours(encoder.transform(reference), encoder.transform(later), 20)
+        scores |= fit_and_ablate(detector, train, later, known_inlier=known)
+        is_wrong = later.index.isin(wrong)
+        found = {method: average_precision_score(is_wrong, -s) for method, s in scores.items()}
+        blamed = detector.explain(X.loc[list(wrong)]).idxmin(axis=1)
+        found["ours, share blamed rightly"] = (blamed == pd.Series(wrong)).mean()
+        for method, quality in found.items():
+            yield {"task": name, "setting": setting, "method": method, "quality": quality}
+
+
+def oddbench() -> Records:
+    for path in sorted((options.data / "tables" / "oddbench").glob("*.npz")):
+        with np.load(path) as table:
+            yield from four_settings(
+                path.stem, pd.DataFrame(table["X"], dtype=float), table["y"] == 1
+            )
+
+
+def mixed() -> Records:
+    for path in sorted((options.data / "tables" / "mixed").glob("*.parquet")):
+        X = pd.read_parquet(path).sample(frac=1, random_state=options.seed, ignore_index=True)
+        is_outlier = X.pop("y").to_numpy() == 1
+        yield from four_settings(path.stem, X, is_outlier)
+        yield from corrupted_cells(path.stem, X[~is_outlier].reset_index(drop=True))
 
 
 def known_inliers() -> Records:
@@ -165,13 +300,75 @@ def weights() -> Records:
                 yield {"task": f"{name}, {width} columns", "method": method, "distance": distance}
 
 
-SUITES = {suite.__name__.replace("_", "-"): suite for suite in (known_inliers, few_known, weights)}
+def seconds(function: Any, *args: Any, repeats: int = 1, **kwargs: Any) -> float:
+    times = []
+    for _ in range(repeats):
+        start = process_time()
+        function(*args, **kwargs)
+        times.append(process_time() - start)
+    return min(times)
+
+
+def speed() -> Records:
+    rng, n_rows = np.random.default_rng(options.seed), options.rows
+    X, is_known = rng.normal(size=(5000, 30)), np.arange(5000) % 2 == 0
+    forest = RandomForestClassifier(min_samples_leaf=5)
+    for task, rows in (("fit, 500 x 20", X[:500, :20]), ("fit, 5,000 x 30", X)):
+        known, detector = is_known[: len(rows)], ours()
+        times = {
+            "ours, plain": seconds(detector.fit, rows, repeats=5),
+            "ours": seconds(detector.fit, rows, known_inlier=known, repeats=5),
+            "peer": seconds(forest.fit, rows, known),
+            "ours, one row's predict": seconds(detector.predict, rows[:1], repeats=100),
+        }
+        yield from ({"task": task, "method": m, "seconds": t} for m, t in times.items())
+
+    def frame() -> pd.DataFrame:
+        levels = {f"c{i}": rng.choice(list("abcdefgh"), n_rows) for i in range(10)}
+        return pd.DataFrame(rng.normal(size=(n_rows, 10))).add_prefix("n").assign(**levels)
+
+    def words() -> sparse.csr_array:
+        columns = rng.integers(5000, size=22 * n_rows, dtype=np.int32)
+        starts = 22 * np.arange(n_rows + 1, dtype=np.int32)
+        rows = sparse.csr_array((rng.random(len(columns)), columns, starts))
+        rows.sum_duplicates()
+        return rows
+
+    for task, make in {
+        "scores, 20 columns": lambda: rng.normal(size=(n_rows, 20)),
+        "scores, 200 columns": lambda: rng.standard_normal((n_rows, 200), np.float32),
+        "scores, sparse": words,
+        "scores, raw frame": frame,
+    }.items():
+        X, peer = make(), IsolationForest()
+        peer = make_pipeline(usual_encoder(), peer) if isinstance(X, pd.DataFrame) else peer
+        models = {
+            "peer": peer.fit(X[:5000]),
+            "ours, plain": ours().fit(X[:5000]),
+            "ours": ours().fit(X[:5000], known_inlier=is_known),
+        }
+        for method, model in models.items():
+            yield {"task": task, "method": method, "seconds": seconds(model.score_samples, X)}
+
+
+SUITES = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (oddbench, mixed, known_inliers, few_known, weights, speed)
+}
 parser = data.parser(__doc__)
 parser.add_argument("suite", choices=SUITES)
 parser.add_argument("--pyod", action="store_true", help="add PyOD's deep detectors")
+parser.add_argument("--kcm", action="store_true", help="add KCM, from the package kar-kcm")
+parser.add_argument("--rows", type=int, default=1_000_000, help="to score in the speed suite")
 options = parser.parse_args()
 warnings.simplefilter("ignore")  # the peers are noisy
 
-results = pd.DataFrame(SUITES[options.suite]()).groupby(["task", "method"]).mean()
-show("By task", results.iloc[:, 0].unstack())
-show("Mean", results.groupby("method").mean())
+records = pd.DataFrame(SUITES[options.suite]())
+options.results.mkdir(parents=True, exist_ok=True)
+records.to_csv(options.results / f"{options.suite}-seed{options.seed}.csv", index=False)
+if "setting" in records:
+    show("Mean", records.pivot_table("quality", "method", "setting", sort=False))
+else:
+    results = records.groupby(["task", "method"]).mean()
+    show("By task", results.iloc[:, 0].unstack())
+    show("Mean", results.groupby("method").mean())

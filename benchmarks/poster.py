@@ -1,6 +1,6 @@
 """The D3RE poster's table: one class is normal, and the whole test set is unlabeled.
 
-"auroc" is the poster's figure, on the unlabeled rows that were trained on. "fresh" is on
+"ours" is the poster's figure, on the unlabeled rows that were trained on. "fresh" is on
 training-set images that were not: 6,000 of the other classes and, since the poster trains
 on all of the normal class, 300 of those that are set aside here. Finished runs are kept
 in --results, so the script can be stopped and started again.
@@ -14,6 +14,7 @@ import data
 import numpy as np
 import pandas as pd
 import torch
+from ablation import fit_and_ablate
 from report import resumable, show
 from sklearn.metrics import roc_auc_score
 from skorch.callbacks import LRScheduler
@@ -89,13 +90,15 @@ def run(method: str, label: int) -> dict[str, float]:
         device=options.device,
         random_state=options.seed,
     )
-    start = perf_counter()
-    detector.fit(
-        np.r_[known, X_test], known_inlier=np.arange(len(known) + len(X_test)) < len(known)
-    )
+    X = np.r_[known, X_test]
+    is_known, start = np.arange(len(X)) < len(known), perf_counter()
+    if method in PUBLISHED:
+        scores = {"ours": detector.fit(X, known_inlier=is_known).score_samples(X_test)}
+    else:
+        scores = fit_and_ablate(detector, X, X_test, known_inlier=is_known)
     seconds = perf_counter() - start
     return {
-        "auroc": roc_auc_score(y_test == label, detector.score_samples(X_test)),
+        **{name: roc_auc_score(y_test == label, values) for name, values in scores.items()},
         "fresh": roc_auc_score(np.arange(len(fresh)) < 300, detector.score_samples(fresh)),
         "seconds": seconds,
     }
