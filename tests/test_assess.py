@@ -11,6 +11,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.metrics import pairwise_distances
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from support import (
@@ -212,11 +213,15 @@ def test_texts_and_torch_modules():
     assert report.shares.estimate[0] == pytest.approx(0.8, abs=0.03)
 
 
-def test_suggestions_reach_a_small_group_that_random_rows_would_miss():
-    X, y = many_blobs(2000, (0.58, 0.4, 0.02), distance=8)
-    for model in (MODEL, FrozenEstimator(MODEL), None, LogisticRegression()):
-        for seed in range(3):
-            assert set(y[suggest_labels(model, X, 20, random_state=seed)]) == {0, 1, 2}
+@pytest.mark.parametrize("model", [MODEL, FrozenEstimator(MODEL), None, LogisticRegression()])
+def test_suggestions_stand_for_the_rows_better_than_random_ones(model):
+    X, rng = many_blobs(2000)[0], np.random.default_rng(0)
+
+    def remoteness(rows):
+        return pairwise_distances(X, X[rows]).min(1).mean()
+
+    by_chance = [remoteness(rng.choice(2000, 20, replace=False)) for _ in range(30)]
+    assert remoteness(suggest_labels(model, X, 20, random_state=0)) < min(by_chance)
 
 
 def test_suggestions_lean_to_where_the_model_is_unsure():

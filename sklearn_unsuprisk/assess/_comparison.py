@@ -127,17 +127,17 @@ class Comparison:
     def _stand_in_if_trained_on(self) -> StandIn | None:
         """Return honest logits, if the model's own show that it has seen the reference rows.
 
-        It then scores them unlike new rows that look the same, or gets hardly any wrong.
+        It then scores them unlike new rows that look the same, or gets far fewer of
+        them wrong than trees do.
         """
         codes, n_classes = self.old_codes, len(self.old_shares)
         weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
         is_seen = scores_differ(self.old_logits, self.new_logits, weights) and self.shares_explain
-        if not is_seen and self.reference_accuracy < 0.95:
-            return None
         codes = codes[: len(self.samples.old)]
         found = stand_in(self.samples, codes, n_classes, self.rng)
         n_errors = np.sum(found.old.argmax(1) != codes)
-        is_too_good = 10 * (1 - self.reference_accuracy) * len(codes) + 5 < n_errors
+        n_own = (1 - self.reference_accuracy) * len(codes)
+        is_too_good = n_errors > min(10 * n_own, n_own + len(codes) / 5) + 5
         return found if is_seen or is_too_good else None
 
     @property

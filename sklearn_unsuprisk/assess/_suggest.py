@@ -22,7 +22,8 @@ from sklearn_unsuprisk.classify._graph import squared_distances
 from sklearn_unsuprisk.classify._sampling import ModelSample
 from sklearn_unsuprisk.classify._space import RowSpace
 
-UNSURE = 0.1
+# The weight of a row that the model is sure of, beside its chance of being wrong.
+_BASE_WEIGHT = 0.1
 
 
 def suggest_labels(
@@ -86,4 +87,4 @@ def _place(model: Any, X: Rows, rng: np.random.Generator) -> tuple[np.ndarray, n
     seen = ModelSample.of(tunable, tunable.inputs(X), 0, rng)
     # Drift makes a model sure of everything, so its scores only count against each other.
     probabilities = softmax(3 * (seen.logits - seen.logits.mean(0)) / spread_of(seen.logits))
-    return seen.sample.features, 1 - probabilities.max(1) + UNSURE
+    return seen.sample.features, 1 - probabilities.max(1) + _BASE_WEIGHT

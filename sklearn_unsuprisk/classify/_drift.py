@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import kolmogorov
 from scipy.stats import norm, rankdata
 
+from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._trees import tree_votes
 
 _N_COLUMNS = 30
@@ -69,18 +70,22 @@ class TwoSamples:
 
 
 def scores_differ(some: np.ndarray, others: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether a model scores some weighted rows unlike others, given its logits for both."""
+    """Whether a model scores some weighted rows unlike others, given its logits for both.
 
-    def summary(logits: np.ndarray) -> np.ndarray:
-        ordered = np.sort(logits, axis=1)
-        leads = logits - np.where(logits == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
-        return np.c_[ordered[:, -1] - ordered[:, -2], leads[:, 1:20]]
-
-    gaps = _largest_gaps(summary(some), summary(others), weights)
-    n_rows = 1 / (weights @ weights / weights.sum() ** 2 + 1 / len(others))
-    # A shift in how sure it is shows sooner in the ranks.
-    z_score = _rank_test(summary(some)[:, 0], summary(others)[:, 0], weights[None])[0]
-    return bool(abs(z_score) > 2.8 or len(gaps) * kolmogorov(np.sqrt(n_rows) * gaps.max()) < 0.01)
+    It compares the mean probabilities, and the ranks and distribution of how sure it is.
+    """
+    logits, weights = np.r_[some, others], weights / weights.sum()
+    contrast = np.r_[weights, np.full(len(others), -1 / len(others))]
+    ordered = np.sort(logits, axis=1)
+    leads = ordered[:, -1:] - ordered[:, -2:-1]
+    figures = np.c_[rankdata(leads), softmax(logits)[:, 1:]]
+    # Each side's own variance, unless the other's is larger: rare classes skew both.
+    first, second = figures[: len(some)], figures[len(some) :]
+    variance = np.maximum(weights @ np.square(first - weights @ first), second.var(0))
+    z_scores = contrast @ figures / np.sqrt((contrast @ contrast) * variance + 1e-12)
+    gap = _largest_gaps(leads[: len(some)], leads[len(some) :], weights)[0]
+    chances = [*2 * norm.sf(np.abs(z_scores)), kolmogorov(gap / np.sqrt(contrast @ contrast))]
+    return bool(len(chances) * min(chances) < 0.03)
 
 
 def _rank_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

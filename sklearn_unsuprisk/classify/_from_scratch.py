@@ -37,6 +37,7 @@ class Found:
 def fit_from_scratch(
     table: Table,
     cells: Rows,
+    more_cells: Rows,
     codes: np.ndarray,
     n_population: int,
     n_classes: int,
@@ -48,7 +49,8 @@ def fit_from_scratch(
 ) -> Found:
     """Find groups, and pool them with what any labels say.
 
-    `earlier` logits say which of several equal groups is which class.
+    `more_cells` are further unlabeled rows. `earlier` logits say which of several equal groups
+    is which class.
     """
     has_labels = len(np.unique(codes[codes != UNLABELED])) > 1
     space = RowSpace.fit(table, cells, trainer.rng, is_blind=not has_labels)
@@ -62,7 +64,8 @@ def fit_from_scratch(
     if only_space:
         return Found(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
 
-    search = find_groups(sample, guess, loss, trainer)
+    more = space.sample(more_cells, 0).features
+    search = find_groups(sample, more, guess, loss, trainer)
     groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
     if has_labels:
         sample.groups = softmax(groups)

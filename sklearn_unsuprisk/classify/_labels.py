@@ -72,7 +72,17 @@ class LabeledScores:
     @property
     def look_random(self) -> bool:
         """Whether nothing suggests that the labeled rows were picked."""
-        return self.matches_population and not self.is_even
+        return self.matches_population and not self.is_even and not self._favour(self.guess)
+
+    def _contradict(self, shares: np.ndarray) -> bool:
+        """Whether a random sample of these shares could hardly have the labels' counts."""
+        surprise = 2 * xlogy(self.counts, self.counts / self.counts.sum() / shares.clip(min=1e-9))
+        return bool(chi2.sf(surprise.sum(), len(shares) - 1) < _LEVEL / 10)
+
+    def _favour(self, shares: np.ndarray) -> bool:
+        """Whether the population looks more like these shares than like the labels' own."""
+        own = self.misfit(self.counts / self.counts.sum(), is_drawn=True)
+        return self._contradict(shares) and own - self.misfit(shares) > 1
 
     @cached_property
     def shift(self) -> np.ndarray:
@@ -112,8 +122,7 @@ class LabeledScores:
     def overrule(self, shares: np.ndarray) -> bool:
         """Whether they look like a random sample, and these shares can't have given it."""
         own = self.counts / self.counts.sum()
-        surprise = 2 * xlogy(self.counts, own / shares.clip(min=1e-9)).sum()
-        if chi2.sf(surprise, len(shares) - 1) > _LEVEL / 10 or not self.matches_population:
+        if not (self._contradict(shares) and self.matches_population):
             return False
         # Scores that can't tell the two apart leave it to whether the counts look chosen.
         return self.misfit(shares) - self.misfit(own) > (6 if self.is_even else -1)

@@ -46,18 +46,20 @@ def minimise_linear(
 ) -> LinearSolutions:
     """Minimise the problem's objective plus ``w @ penalty @ w`` on each margin's weights.
 
-    `features` are centred. The head closest to each set of logits in `starts` is a start.
+    `features` are centred. Each of the `starts` holds logits for their first rows, and the
+    head closest to those is trained.
     """
     shares = problem.risk.shares
     # Coordinates in which gradient descent is fast.
     values, vectors = np.linalg.eigh(features.T @ features / len(features) + 10 * penalty)
     basis = vectors / np.sqrt(values.clip(min=1e-6))
     whitened, weights, biases = features @ basis, [], []
+    first = whitened[: starts.shape[1]]
     for start in starts:
-        weight = centred(whitened.T @ (start - start.mean(0))) / len(start)
-        weight *= np.sqrt(len(shares) - 1) / spread_of(whitened @ weight)
+        weight = centred(first.T @ (start - start.mean(0))) / len(start)
+        weight *= np.sqrt(len(shares) - 1) / spread_of(first @ weight)
         weights.append(weight.T)
-        biases.append(matching_offsets(4 * whitened[problem.population] @ weight, shares) / 4)
+        biases.append(matching_offsets(4 * first @ weight, shares) / 4)
     module = _Heads(np.array(weights), np.array(biases)).to(trainer.device)
     on_weights = module.weight.new_tensor(basis.T @ penalty @ basis * 2 / (len(shares) - 1))
 

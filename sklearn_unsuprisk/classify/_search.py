@@ -35,8 +35,13 @@ class Found(NamedTuple):
     history: list[Any]
 
 
-def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer) -> Found:
-    """Return the linear head of least risk, unless groups that differ in spread fit far better."""
+def find_groups(
+    sample: Sample, more: np.ndarray, shares: np.ndarray, loss: str, trainer: Trainer
+) -> Found:
+    """Return the linear head of least risk, unless groups that differ in spread fit far better.
+
+    The risk is also taken over `more` rows, which the graph has no room for.
+    """
     unit = sample.features[:, 0].std() or 1.0
     rows, graph = sample.features / unit, sample.graph
     axes, smooth = rows[:, :_N_AXES], graph.smoothest_scores(len(shares) + 2, trainer.rng)
@@ -47,11 +52,11 @@ def find_groups(sample: Sample, shares: np.ndarray, loss: str, trainer: Trainer)
         starts = _clustered_starts(rows, smooth, graph, shares, trainer)
     problem = RiskProblem(
         UnsupervisedRiskLoss(shares, loss),
-        np.arange(sample.n_population),
-        np.full(len(rows), UNLABELED),
+        np.r_[: sample.n_population, len(rows) : len(rows) + len(more)],
+        np.full(len(rows) + len(more), UNLABELED),
     )
     penalty = _RIDGE * np.eye(rows.shape[1]) + _SMOOTHNESS * graph.roughness() / unit**2
-    solutions = minimise_linear(rows, starts, penalty, problem, trainer)
+    solutions = minimise_linear(np.r_[rows, more / unit], starts, penalty, problem, trainer)
     scores = [head(rows) for head in solutions.heads]
     splits = [_split(own, shares) for own in scores]
     cuts = np.array([graph.parted(split.argmax(1)).mean() for split in splits])

@@ -1,5 +1,6 @@
 """Coordinates in which the rows of any table can be compared."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,7 +73,10 @@ class RowSpace(Part):
         if self.encoder is None:
             return sparse.csr_array(cells) @ sparse.diags_array(self.weights)
         cells = cells.toarray() if sparse.issparse(cells) else cells
-        encoded = self.encoder(cells.reshape(len(cells), -1).astype(float, copy=False), _WILD_LIMIT)
+        encoded = self.encoder(
+            cells.reshape(len(cells), math.prod(cells.shape[1:])).astype(float, copy=False),
+            _WILD_LIMIT,
+        )
         if self.knots is not None and self.heights is not None:
             for column, knots, heights in zip(encoded.T, self.knots, self.heights, strict=False):
                 column[:] = np.interp(column, knots, heights)

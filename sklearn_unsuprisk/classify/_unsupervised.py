@@ -91,7 +91,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     max_samples : int, default=50_000
         The offsets are set on a random sample of at most this many rows, and the built-in
-        model is found on at most 2,500 of them and as many labeled ones. A `module` trains
+        model is found on at most 10,000 of them and 2,500 labeled ones. A `module` trains
         on all rows.
 
     optimizer : callable, default=None
@@ -318,6 +318,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         found = fit_from_scratch(
             self._table,
             table.take(X, sample),
+            table.take(X, rows[n_sample : n_sample + 3 * SAMPLE_ROWS]),
             codes[sample],
             n_population,
             len(self.classes_),

@@ -12,7 +12,6 @@ from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 _RIDGE = 0.02
 _PULL = 0.25
-WEIGHT = 1.0
 
 
 def propose(problem: Problem) -> np.ndarray:
@@ -49,4 +48,4 @@ def suits(sample: Sample, n_classes: int) -> bool:
     return n_classes == 2 and bool(variances.sum() ** 2 >= 30 * np.sum(variances**2) > 0)
 
 
-CANDIDATE = Candidate("risk", propose, lambda p: WEIGHT * suits(p.sample, p.base.shape[1]))
+CANDIDATE = Candidate("risk", propose, lambda p: float(suits(p.sample, p.base.shape[1])))
