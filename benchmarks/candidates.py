@@ -1,20 +1,23 @@
 """Switch candidates off, or on for every input, to see what each adds."""
 
-import argparse
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from sklearn_unsuprisk.classify._candidates import CANDIDATES
 
-
-def add_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--without` and `--always`."""
-    names = [candidate.name for candidate in CANDIDATES]
-    parser.add_argument("--without", nargs="+", choices=names[1:], default=[])
-    parser.add_argument("--always", nargs="+", choices=["risk"], default=[])
+NAMES = [candidate.name for candidate in CANDIDATES if candidate.name not in ("model", "groups")]
 
 
-def apply(options: argparse.Namespace) -> None:
-    """Change the candidates' priors as the options ask."""
+@contextmanager
+def changed(without: Collection = (), always: Collection = ()) -> Iterator[None]:
+    """Change the named candidates' priors for the block."""
+    priors = [candidate.prior for candidate in CANDIDATES]
     for candidate in CANDIDATES:
-        if candidate.name in options.without + options.always:
-            weight = float(candidate.name in options.always)
+        if candidate.name in [*without, *always]:
+            weight = float(candidate.name in always)
             candidate.prior = lambda problem, weight=weight: weight
+    try:
+        yield
+    finally:
+        for candidate, prior in zip(CANDIDATES, priors, strict=True):
+            candidate.prior = prior

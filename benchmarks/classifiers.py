@@ -165,6 +165,8 @@ def shift() -> Records:
                 (scores > np.quantile(base.decision_function(seen), p0)) == test[1]
             ),
         } | compare(base, frozen, p0, (seen,), test)
+        with candidates.changed(without=["risk"]):
+            record["without risk"] = tuner(frozen, p0).fit(seen).score(*test)
         for miss in MISSES:
             record[f"off by {miss}"] = np.mean(
                 [tuner(frozen, p).fit(seen).score(*test) for p in off_by(p0, miss)]
@@ -232,6 +234,20 @@ def many_groups() -> Records:
         }
 
 
+def ablation() -> Records:
+    """Ten labels of each class and the true shares, without each candidate in turn."""
+    for name, X, y in [*many_class_tasks(), *data.binary_tasks(options)]:
+        X, X_test, y, y_test = train_test_split(X, y, stratify=y, random_state=options.seed)
+        partial = np.where(pd.Series(y).groupby(y).cumcount() < 10, y, -1)
+        model = tuner(logistic(), np.bincount(y) / len(y))
+        record = {"setting": "many classes" if y.max() > 1 else "two classes", "task": name}
+        for idle in (None, "risk", "ranks", "spreading", "neighbors", "mixture"):
+            with candidates.changed(without=[idle]):
+                record[f"without {idle}"] = model.fit(X, partial).score(X_test, y_test)
+        with candidates.changed(always=["risk"]):
+            yield record | {"risk always": model.fit(X, partial).score(X_test, y_test)}
+
+
 def prior_search() -> Records:
     """The distance from the p0 that a search finds without labels to the true one."""
     rng, labels = np.random.default_rng(options.seed), np.arange(2000) % 2
@@ -258,14 +274,12 @@ def prior_search() -> Records:
 
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (unlabeled, many_groups, few_labels, many_classes, shift, prior_search)
+    for suite in (unlabeled, many_groups, few_labels, many_classes, shift, ablation, prior_search)
 }
 parser = data.parser(__doc__)
 parser.add_argument("suite", choices=SUITES)
 parser.add_argument("--splits", type=int, default=2, help="for the suites with labels")
-candidates.add_options(parser)
 options = parser.parse_args()
-candidates.apply(options)
 warnings.simplefilter("ignore")  # wrong priors are passed on purpose, and the peers are noisy
 
 by_task = pd.DataFrame(SUITES[options.suite]()).groupby(["setting", "task"]).mean()

@@ -2,6 +2,7 @@
 
 shares    post-tuning with the true class shares
 labels    post-tuning with 50 new labels
+ablation  both, with reference rows, without each candidate in turn
 assess    assess_shift's misses, with no labels and with 50 random ones
 quantify  estimate_prior's miss beside QuaPy's, where only the shares have changed
 """
@@ -142,6 +143,17 @@ def labels(shift: Shift) -> dict[str, float]:
     } | {f"ours, {how}": shift.tuned(None, rows, shift.reference) for how, rows in picks.items()}
 
 
+def ablation(shift: Shift) -> dict[str, float]:
+    p0, record = shift.shares(shift.new[1]), {}
+    for name in [None, *candidates.NAMES]:
+        with candidates.changed(without=[name]):
+            record[f"shares, without {name}"] = shift.tuned(p0, reference=shift.reference)
+            record[f"labels, without {name}"] = shift.tuned(
+                None, np.arange(N_LABELS), shift.reference
+            )
+    return record
+
+
 def assess(shift: Shift) -> dict[str, float]:
     (X, y), (X_old, y_old), model = shift.new, shift.reference, shift.model
     is_right, truth = model.predict(X) == y, shift.shares(y)
@@ -222,13 +234,11 @@ def distance(shares: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(np.asarray(shares) - truth).sum() / 2)
 
 
-SUITES = {suite.__name__: suite for suite in (shares, labels, assess, quantify)}
+SUITES = {suite.__name__: suite for suite in (shares, labels, ablation, assess, quantify)}
 parser = data.parser(__doc__)
 parser.add_argument("suites", nargs="+", choices=SUITES)
 parser.add_argument("--models", nargs="+", default=["logistic", "boosting", "perceptron"])
-candidates.add_options(parser)
 options = parser.parse_args()
-candidates.apply(options)
 warnings.simplefilter("ignore")
 
 cases = dict(shifts())

@@ -18,10 +18,24 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.metrics import roc_auc_score
-from support import CASES, blobs, documents, small_net, word_table
+from support import (
+    CASES,
+    blobs,
+    documents,
+    few_labels,
+    many_blobs,
+    raw_table,
+    small_net,
+    word_table,
+)
 
 import sklearn_unsuprisk
-from sklearn_unsuprisk import CVDDOutlierDetector, D3REOutlierDetector, UnsupervisedRiskClassifier
+from sklearn_unsuprisk import (
+    CVDDOutlierDetector,
+    D3REOutlierDetector,
+    PostTunedClassifier,
+    UnsupervisedRiskClassifier,
+)
 from sklearn_unsuprisk._saved.parts import _BY_NAME
 from sklearn_unsuprisk._saved.state import FORMAT_VERSION
 from sklearn_unsuprisk.networks import MLP, LeNet
@@ -45,6 +59,21 @@ BUILT_IN = {case.name: lambda case=case: (case.fit(X, y), X[:20]) for case in CA
     "text": lambda: (
         CVDDOutlierDetector(word_table(), random_state=0).fit(documents("oil", 50)),
         documents("oil", 3, seed=1) + documents("sport", 3),
+    ),
+}
+
+FIRST_FORMAT = dict.fromkeys(BUILT_IN, 1)
+MANY, GROUPS = many_blobs(120)
+TABLE, FEW = raw_table(MANY), few_labels(GROUPS)
+MARKED = {"unlabeled_label": -1, "random_state": 0}
+BUILT_IN |= {
+    "table-groups": lambda: (UnsupervisedRiskClassifier(**MARKED).fit(TABLE, FEW), TABLE[:20]),
+    "table-tuned": lambda: (PostTunedClassifier(**MARKED).fit(TABLE, FEW), TABLE[:20]),
+    "table-detector": lambda: (
+        D3REOutlierDetector(random_state=0).fit(
+            TABLE, known_inlier=GROUPS == 0, known_outlier=FEW == 2
+        ),
+        TABLE[:20],
     ),
 }
 
@@ -94,12 +123,15 @@ def test_a_model_for_a_missing_gpu_loads_on_the_cpu(case):
     assert_array_equal(pickle.loads(pickle.dumps(model)).score_samples(X), model.score_samples(X))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [(name, v) for name in BUILT_IN for v in range(FIRST_FORMAT.get(name, 2), FORMAT_VERSION + 1)],
+)
 def test_every_format_loads(name, version):
     model, rows, expected = pickle.loads(
         gzip.decompress((FOLDER / f"{name}-{version}.pkl.gz").read_bytes())
     )
+    rows = pd.DataFrame(rows) if isinstance(rows, dict) else rows
     for actual, stored in zip(outputs(model, rows), expected, strict=True):
         assert_allclose(actual, stored, rtol=1e-4, atol=1e-4)
     assert vars(model).keys() == vars(BUILT_IN[name]()[0]).keys()
@@ -179,6 +211,7 @@ if __name__ == "__main__":
         path = FOLDER / f"{name}-{FORMAT_VERSION}.pkl.gz"
         if not path.exists():
             model, rows = fit()
-            path.write_bytes(
-                gzip.compress(pickle.dumps((model, rows, outputs(model, rows))), mtime=0)
-            )
+            # A pickled frame would need this version of pandas.
+            plain = rows.astype({"day": str}).to_dict("list") if hasattr(rows, "loc") else rows
+            saved = pickle.dumps((model, plain, outputs(model, rows)))
+            path.write_bytes(gzip.compress(saved, mtime=0))
