@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ from sklearn.metrics import roc_auc_score
 from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
+from sklearn_unsuprisk.detect import _score
 from sklearn_unsuprisk.detect._blend import Blend
-from sklearn_unsuprisk.detect._scorers import NearScorer, RatioScorer
+from sklearn_unsuprisk.detect._scorers import NearScorer, RatioScorer, Scorer
 
 X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers
 KNOWN = every_third_inlier(y)
@@ -235,3 +237,25 @@ def test_a_stream_with_the_known_rows_first_ends_close_to_fit(detector):
         assert len(stream.p_values_) == len(rows)
     assert np.mean(stream.predict(X) == detector.predict(X)) > 0.98
     assert stream.outlier_share_ == pytest.approx(detector.outlier_share_, abs=0.03)
+
+
+def test_a_new_scorer_needs_only_a_class_and_a_place_in_the_list(monkeypatch):
+    @dataclass
+    class WholeNumbers(Scorer):
+        name = "whole numbers"
+
+        @classmethod
+        def prior(cls, sample):
+            return 1.0
+
+        @classmethod
+        def fit(cls, view, sample, is_trusted):
+            return cls()
+
+        def __call__(self, view):
+            return np.mean(view.cells % 1 == 0, axis=1)
+
+    monkeypatch.setattr(_score, "SCORERS", [*_score.SCORERS, WholeNumbers])
+    detector = fit()
+    assert "whole numbers" in detector.evidence_["name"]
+    assert flagged(detector, FRESH.round()) == 1 and flagged(detector, FRESH) < 0.08

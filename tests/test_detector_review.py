@@ -85,9 +85,10 @@ def test_findings_are_the_rows_within_the_false_discovery_rate(detector):
         detector.review(TABLE, fdr=10)
 
 
-def test_too_few_known_rows_never_read_as_clean():
-    detector = fit(TABLE[-500:], known_inlier=np.arange(500) < 30)
-    with pytest.warns(UserWarning, match=r"30 inliers .* too few.* takes \d+ known"):
+@pytest.mark.parametrize("n_known", [0, 30, 150])
+def test_too_few_known_rows_never_read_as_clean(n_known):
+    detector = fit(TABLE[-600:], known_inlier=np.arange(600) < n_known)
+    with pytest.warns(UserWarning, match=rf" {n_known} known inliers are too few.* takes \d+"):
         findings = detector.review(TABLE[~KNOWN], fdr=0.01)
     assert findings.empty
     nothing = TABLE.loc[findings.index]

@@ -42,9 +42,9 @@ def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
     names = [table.name_of(table.kept[i].sources[0]) if table.columns else i for i in telling]
     warnings.warn(
         f"About {share:.0%} of the other rows are unlike the known inliers, most of all in the "
-        f"columns {names}, and they will be "
-        "flagged. If the known inliers come from one corner of the data, mark a random sample "
-        "instead, drop those columns, or fit without `known_inlier`.",
+        f"columns {names}, and they will be flagged. If the known inliers come from one corner "
+        "of the data, mark a random sample instead, drop those columns, or fit without "
+        "`known_inlier`.",
         stacklevel=2,
     )
     return True

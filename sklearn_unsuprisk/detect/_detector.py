@@ -516,7 +516,10 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         p_values = self._p_values_at(scores)
         q_values = false_discovery_control(p_values).reshape(-1)
         if len(scores) and q_values.min() > (fdr or _USUAL_FDR):
-            warn_if_no_finding_was_possible(p_values, len(self._inlier_scores), fdr or _USUAL_FDR)
+            n_known = int(np.sum(self._reservoir["marks"] == _INLIER))
+            # A sample of wide rows holds fewer than were calibrated on.
+            n_known = len(self._inlier_scores) if n_known >= MIN_CALIBRATION_ROWS else n_known
+            warn_if_no_finding_was_possible(p_values, n_known, fdr or _USUAL_FDR)
 
         order = np.argsort(scores, kind="stable")
         order = order[q_values[order] <= (fdr or 1)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from sklearn_unsuprisk._sklearn import count_rows
 from sklearn_unsuprisk._table.reading import Table
@@ -15,7 +16,7 @@ from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._explain import rows_per_call, score_flat
 from sklearn_unsuprisk.detect._score import Score
 
-_N_CANDIDATES = 100
+_N_CANDIDATES, _SHARPNESS = 100, 3
 
 
 @dataclass
@@ -71,7 +72,11 @@ class Explainer:
         candidates = _candidates(flatten(values).ravel(), is_category)
         trials = np.tile(cells, (len(candidates), 1))
         trials[:, column] = candidates
-        best = candidates[score_flat(self.score, trials, seen).argmax()]
+        scores = score_flat(self.score, trials, seen)
+        best = candidates[scores.argmax()]
+        if not is_category:
+            # Where many numbers suit about equally, the middle one is steadier than the best.
+            best = candidates[np.searchsorted(softmax(_SHARPNESS * scores).cumsum(), 0.5)]
         if table.columns is None or np.isnan(best):
             return best
         return table.value_of(table.kept[column], best)

@@ -1,5 +1,6 @@
 """Honest p-values for a review: held-out ones for training rows, and their limits."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 
 
 @dataclass
@@ -42,15 +44,16 @@ def _row_keys(cells: Rows) -> np.ndarray:
     return np.concatenate([part.reshape(-1, len(factors)) @ factors for part in hashes])
 
 
-def warn_if_no_finding_was_possible(p_values: np.ndarray, n_inliers: int, fdr: float) -> None:
+def warn_if_no_finding_was_possible(p_values: np.ndarray, n_known: int, fdr: float) -> None:
     """Warn if there are no findings only because p-values can't be small enough."""
-    n_lowest = int(np.sum(p_values <= 1 / (n_inliers + 1)))
-    if n_lowest or fdr * (n_inliers + 1) < 1:
-        needed = int(np.ceil(len(p_values) / (fdr * max(n_lowest, 1)))) - 1
+    n_lowest = int(np.sum(p_values <= 1 / (n_known + 1))) if n_known >= MIN_CALIBRATION_ROWS else 0
+    if n_lowest or n_known < max(MIN_CALIBRATION_ROWS, 1 / fdr - 1):
+        needed = math.ceil(len(p_values) / (fdr * max(n_lowest, 1))) - 1
+        rows = f"the {n_lowest} that score below them all" if n_lowest else "a lone outlier"
         warnings.warn(
             f"No row is a finding at a false discovery rate of {fdr}, but that doesn't make them "
-            f"clean: {n_inliers} inliers to compare with are too few. {n_lowest} of these "
-            f"{len(p_values)} rows score below all of them, and it takes {needed} known inliers "
-            f"to report {max(n_lowest, 1)}. Mark more, review fewer rows at once, or go by rank.",
+            f"clean: {n_known} known inliers are too few. Among {len(p_values)} rows, it takes "
+            f"{max(needed, MIN_CALIBRATION_ROWS)} known inliers to report {rows}. Mark more, "
+            "review fewer rows at once, or go by rank.",
             stacklevel=3,
         )

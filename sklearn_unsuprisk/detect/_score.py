@@ -21,6 +21,7 @@ from sklearn_unsuprisk.detect._explain import contributions
 from sklearn_unsuprisk.detect._sample import N_FOLDS, Sample
 from sklearn_unsuprisk.detect._scorers import SCORERS
 from sklearn_unsuprisk.detect._scorers.base import Scorer
+from sklearn_unsuprisk.detect._scorers.near import NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer, RatioSettings
 from sklearn_unsuprisk.detect._space import Space, View
 
@@ -62,24 +63,12 @@ class Score(Part):
         strata = sample.is_known + 2 * sample.is_confirmed
         folds = assign_folds(groups if groups.any() else np.arange(len(groups)), strata, N_FOLDS)
 
-        priors = {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
-        kinds = [kind for kind in priors if kind is not RatioScorer]
-        scorers: list[Scorer] = []
-        terms = np.empty((0, len(folds)))
-        if settings.is_blended or settings.upper_bound == "auto":
-            kinds = kinds if settings.is_blended else kinds[:1]
-            terms = _held_out_terms(kinds, sample, folds)
         if settings.is_blended:
-            space, scorers = _fit_scorers(kinds, sample)
-        if RatioScorer in priors:
-            ratio, term = RatioScorer.cross_fit(sample, groups, settings, terms[:1])
-            scorers, terms = [*scorers, ratio], np.vstack([terms, term])
-
-        if settings.is_blended:
-            priors = {type(scorer): priors[type(scorer)] for scorer in scorers}
-            blend, held_out = _cross_fit_blend(terms, priors, sample, folds)
+            space, scorers, blend, held_out = _fit_blend(sample, groups, folds, settings)
         else:
-            blend, held_out = None, ratio.log_ratio(term)
+            guide = _held_out_terms([NearScorer], sample, folds)[0]
+            ratio, term = RatioScorer.cross_fit(sample, groups, settings, guide)
+            scorers, blend, held_out = [ratio], None, ratio.log_ratio(term)
         typical = np.median(held_out[sample.is_known] if sample.n_known else held_out)
         baselines = sample.cells[np.flatnonzero(held_out >= typical)[:_N_BASELINES]]
         self = cls(clock, space, scorers, blend, baselines)
@@ -133,6 +122,20 @@ class Score(Part):
         is_below = np.maximum(is_far, (self.floor - scores).clip(0, 1))
         above = (1 - is_far) * (scores - self.floor).clip(min=0)
         return self.floor + above - is_below * (1 - plain_scores)
+
+
+def _fit_blend(
+    sample: Sample, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
+) -> tuple[Space, list[Scorer], Blend, np.ndarray]:
+    priors = {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
+    ratio_prior = priors.pop(RatioScorer, 0)
+    terms = _held_out_terms(list(priors), sample, folds)
+    space, scorers = _fit_scorers(list(priors), sample)
+    if ratio_prior:
+        ratio, term = RatioScorer.cross_fit(sample, groups, settings, terms[0])
+        scorers, terms = [*scorers, ratio], np.vstack([terms, term])
+        priors[RatioScorer] = ratio_prior
+    return space, scorers, *_cross_fit_blend(terms, priors, sample, folds)
 
 
 def _fit_scorers(kinds: list[type[Scorer]], sample: Sample) -> tuple[Space, list[Scorer]]:

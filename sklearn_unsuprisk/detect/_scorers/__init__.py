@@ -13,6 +13,7 @@ from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer
 from sklearn_unsuprisk.detect._scorers.relation import RelationScorer
 from sklearn_unsuprisk.detect._scorers.trees import TreeScorer
 
+# The first that applies must be a distance, since it picks the rows that set the scales.
 SCORERS: list[type[Scorer]] = [
     CoreScorer,
     NearScorer,

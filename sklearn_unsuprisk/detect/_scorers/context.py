@@ -35,7 +35,7 @@ class ContextScorer(Scorer):
 
     @classmethod
     def prior(cls, sample: Sample) -> float:
-        return sample.trust * (sample.is_narrow)
+        return sample.trust * sample.is_narrow
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
@@ -65,6 +65,7 @@ class ContextScorer(Scorer):
 
     def __call__(self, view: View) -> np.ndarray:
         slots, weights = _merged(view, self.sizes)
+        # The sum of a few rows of `effects`, at the same precision in any batch.
         index = torch.from_numpy(slots)
         changes = torch.nn.functional.embedding_bag(
             index,
@@ -88,17 +89,13 @@ def _merged(view: View, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     grid, n_numbers, sizes = view.grid, view.grid.n_numbers, sizes[:, None]
     merged = view.places.slots - grid.starts[:, None] + view.places.weights
     # A gap keeps its slot, and the range is squeezed into the rest. Levels share slots.
-    numbers, squeeze = (
-        merged[:n_numbers],
-        (sizes - 2)[:n_numbers] / (grid.sizes[:n_numbers, None] - 2),
-    )
+    numbers, levels = merged[:n_numbers], merged[n_numbers:]
+    squeeze = (sizes[:n_numbers] - 2) / (grid.sizes[:n_numbers, None] - 2)
     np.minimum(numbers, 1 + (numbers - 1) * squeeze, out=numbers)
-    merged[n_numbers:] = merged[n_numbers:].astype(np.uint8) % sizes[n_numbers:].astype(np.uint8)
+    levels[:] = levels.astype(np.uint8) % sizes[n_numbers:].astype(np.uint8)
     lower = np.minimum(merged.astype(int), sizes - 2)
-    slots, weights = (
-        np.empty((merged.shape[1], 2, len(sizes)), int),
-        np.empty((merged.shape[1], 2, len(sizes)), np.float32),
-    )
+    shape = (merged.shape[1], 2, len(sizes))
+    slots, weights = np.empty(shape, dtype=int), np.empty(shape, dtype=np.float32)
     slots[:, 0], weights[:, 1] = (lower + sizes.cumsum()[:, None] - sizes).T, (merged - lower).T
     slots[:, 1], weights[:, 0] = slots[:, 0] + 1, 1 - weights[:, 1]
     return slots.reshape(len(slots), -1), weights.reshape(len(slots), -1)

@@ -60,7 +60,7 @@ class RatioScorer(Scorer):
     ) -> tuple[Self, np.ndarray]:
         """Return the scorer and its held-out scores. Those of a `guide` give a first bound."""
         is_auto, trainer = settings.upper_bound == "auto", sample.trainer
-        bound = _bound_from(-guide[0], sample.is_known) if is_auto else float(settings.upper_bound)
+        bound = _bound_from(-guide, sample.is_known) if is_auto else float(settings.upper_bound)
         criterion = NonNegativeBregmanLoss(settings.loss, bound, settings.correction)
         has_module = settings.module is not None
         encode = NetworkInput.fit(sample.cells, settings.table, has_module, trainer.rng)
