@@ -71,7 +71,7 @@ BUILT_IN |= {
     "table-tuned": lambda: (PostTunedClassifier(**MARKED).fit(TABLE, FEW), TABLE[:20]),
     "table-detector": lambda: (
         D3REOutlierDetector(random_state=0).fit(
-            TABLE, known_inlier=GROUPS == 0, known_outlier=FEW == 2
+            TABLE, known_inlier=(GROUPS < 2) & (TABLE.index < 60), known_outlier=FEW == 2
         ),
         TABLE[:20],
     ),
