@@ -13,8 +13,6 @@ from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
 
-_SCORING_ROWS = 8192
-
 
 class Tunable(ABC):
     """A view of a model as ``head()(features(inputs(X)))``, one logit for each class."""
@@ -25,6 +23,8 @@ class Tunable(ABC):
     gives_log_odds = True
     # Whether it is a torch network, which users deploy without any wrapper.
     is_network = False
+    # Pipelines and ensembles cost much for each call, so their batches are large.
+    batch_rows = 8192
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -70,7 +70,7 @@ class Tunable(ABC):
     def map_inputs(self, function: Callable[[Rows], np.ndarray], X: Rows) -> np.ndarray:
         """Apply `function` to the `inputs` of X, a batch at a time."""
         n_rows = count_rows(X)
-        if n_rows <= _SCORING_ROWS:
+        if n_rows <= self.batch_rows:
             return function(self.inputs(X))
-        parts = (take_rows(X, part) for part in gen_batches(n_rows, _SCORING_ROWS))
+        parts = (take_rows(X, part) for part in gen_batches(n_rows, self.batch_rows))
         return np.concatenate([function(self.inputs(part)) for part in parts])

@@ -59,6 +59,7 @@ class BuiltInModel(TorchModel):
     """Its rows are compared as they are read, not by what a few labels made of them."""
 
     is_network = False
+    batch_rows = 512
 
     def __init__(self, module: nn.Module, reader: Reader, mixed_precision: bool) -> None:
         super().__init__(module, LAST_LAYER, mixed_precision)

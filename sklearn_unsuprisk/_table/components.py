@@ -23,18 +23,20 @@ class Components(Part):
     def fit(cls, rows: Rows, n_components: int, rng: np.random.Generator) -> "Components":
         """Keep at most `n_components` axes, and none but the first along which no row varies."""
         center = np.asarray(rows.mean(0), dtype=float).ravel()
+        sketch = None
         if rows.shape[1] <= _EXACT_WIDTH:
             centred = (rows.toarray() if sparse.issparse(rows) else rows) - center
             values, axes = np.linalg.eigh(centred.T @ centred)
         else:
             sketch = _sketch(rows, min(n_components + 10, *rows.shape), rng)
-            values, mixes = np.linalg.eigh(sketch.T @ sketch)
-            axes = sketch @ (mixes / np.sqrt(values.clip(min=1e-300)))
+            values, axes = np.linalg.eigh(sketch.T @ sketch)
         n_kept = np.clip(np.sum(values > 1e-9 * values[-1]), 1, n_components)
-        axes = axes[:, ::-1][:, :n_kept]
+        values, axes = values[::-1][:n_kept], axes[:, ::-1][:, :n_kept].copy()
+        if sketch is not None:
+            axes = sketch @ (axes / np.sqrt(values.clip(min=1e-300)))
         # The sign is arbitrary, and must not depend on rounding.
-        tilt = np.linspace(1, 2, len(axes)) @ axes
-        return cls(center, np.ascontiguousarray(axes * np.where(tilt < 0, -1, 1)))
+        axes *= np.where(np.linspace(1, 2, len(axes)) @ axes < 0, -1, 1)
+        return cls(center, axes)
 
     def __call__(self, rows: Rows) -> np.ndarray:
         """Return the rows' coordinates."""

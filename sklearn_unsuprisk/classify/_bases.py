@@ -31,7 +31,6 @@ from sklearn_unsuprisk._validation import (
     encode_labels,
     split_labels,
 )
-from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._module_training import imitate, n_outputs
 from sklearn_unsuprisk.classify._space import LinearSpace
 from sklearn_unsuprisk.classify._tuned import TunedModel
@@ -97,6 +96,7 @@ class BaseTraining:
     classes: np.ndarray
     last_layer: str | None
     fit_params: dict[str, Any]
+    max_samples: int
     _coordinates: tuple[Reader, LinearSpace] | None = None
 
     def __call__(self, codes: np.ndarray, trainer: Trainer) -> tuple[TunedModel, Net | None]:
@@ -109,7 +109,7 @@ class BaseTraining:
                 self.estimator, X, codes[rows], self.classes, trainer, self.last_layer, params
             )
         if self._coordinates is None:
-            sample = take_rows(self.X, sample_rows(len(codes), SAMPLE_ROWS, trainer.rng))
+            sample = take_rows(self.X, sample_rows(len(codes), self.max_samples, trainer.rng))
             reader = Reader.fit(self.table, sample)
             self._coordinates = reader, LinearSpace.fit(reader(sample), trainer.rng)
         return _train_perceptron(*self._coordinates, X, codes[rows], self.classes, trainer)

@@ -48,7 +48,7 @@ def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
     """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
     gaps = softmax(logits).mean(0) - shares
     distance = np.sum(gaps**2 / shares.clip(min=1e-6))
-    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / len(logits))
+    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / (2 * len(logits)))
 
 
 def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
@@ -90,12 +90,13 @@ def smallest_change(
 def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return offsets that bring back each class that was predicted, is expected, and has gone.
 
-    Tied scores can leave a rare class likely nowhere, however well the model finds it.
+    Tied scores can leave a rare class likely nowhere, however well the model finds it. It
+    keeps a tenth of the rows that both expect, and all that tie with them.
     """
     n_classes, offsets = len(shares), np.zeros(len(shares))
     old, new = (np.bincount(codes, minlength=n_classes) for codes in (before, after.argmax(1)))
-    expected = np.minimum(old, shares * len(after)).astype(int)
-    for k in np.flatnonzero(new < expected / 10):
+    least = np.ceil(np.minimum(old, (shares * len(after)).round()) / 10).astype(int)
+    for k in np.flatnonzero(new < least):
         behind = np.delete(after, k, axis=1).max(1) - after[:, k]
-        offsets[k] = np.sort(behind)[expected[k] - 1] + 1e-3
+        offsets[k] = np.sort(behind)[least[k] - 1] + 1e-3
     return offsets

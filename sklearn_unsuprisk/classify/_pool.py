@@ -125,6 +125,8 @@ def _label_folds(problem: Problem) -> list[np.ndarray]:
     if not len(labeled):
         return []
     groups = duplicate_groups(problem.sample.features[labeled])
+    if groups.max() < len(groups) / 3:  # rows that repeat this often are values, not copies
+        groups = np.arange(len(groups))
     folds = assign_folds(groups, codes, _N_FOLDS)
     n_folds_of_class = np.bincount(np.unique(np.c_[codes, folds], axis=0)[:, 0])
     can_leave = n_folds_of_class[codes] > 1

@@ -22,7 +22,7 @@ from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
-from sklearn_unsuprisk.classify._base import RiskClassifier, as_decision, as_logits
+from sklearn_unsuprisk.classify._base import SAMPLE_ROWS, RiskClassifier, as_decision, as_logits
 from sklearn_unsuprisk.classify._bases import BaseTraining, copy_trained, labels_in, read_reference
 from sklearn_unsuprisk.classify._humps import evident_shares
 from sklearn_unsuprisk.classify._module_training import as_module
@@ -298,7 +298,13 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 f"no labels, so the base can't be trained. {advice}"
             )
         training = BaseTraining(
-            self.estimator, X, self._table, classes, self.last_layer, fit_params
+            self.estimator,
+            X,
+            self._table,
+            classes,
+            self.last_layer,
+            fit_params,
+            min(self.max_samples, SAMPLE_ROWS),
         )
         base, self.net_ = training(codes, trainer)
         if is_ready(self.estimator):

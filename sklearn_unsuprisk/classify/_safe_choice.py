@@ -68,7 +68,9 @@ def _likelihoods(pooled: Pooled, scores: LabeledScores, untouched: np.ndarray) -
     if not scores.look_random:
         smoothed = untouched + _FLOOR / untouched.shape[1]
         by_class = smoothed[pooled.held_out] * scores.own_shares / smoothed.mean(0)
-        as_it_is = max(as_it_is, of(by_class))
+        # The model must then also be right about the population's shares, unless those are given.
+        misfit = scores.misfit(scores.guess) * (pooled.problem.shares is None)
+        as_it_is = max(as_it_is, of(by_class) - max(misfit / 2 - len(scores.guess), 0))
         if pooled.problem.shares is None:  # those offsets are the labels', not the population's
             with_offsets = -np.inf
     return np.array([as_it_is, with_offsets, of(scores.held_out)])

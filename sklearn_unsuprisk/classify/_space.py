@@ -161,4 +161,6 @@ class LinearSpace:
     def on_columns(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rewrite weights on the coordinates as weights, and a bias, on the rows."""
         on_scaled = self.components.axes @ weight
-        return self.weights[:, None] * on_scaled, -self.components.center @ on_scaled
+        bias = -self.components.center @ on_scaled
+        on_scaled *= self.weights[:, None]
+        return on_scaled, bias

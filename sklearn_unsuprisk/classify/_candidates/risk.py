@@ -48,4 +48,11 @@ def suits(sample: Sample, n_classes: int) -> bool:
     return n_classes == 2 and bool(variances.sum() ** 2 >= 30 * np.sum(variances**2) > 0)
 
 
-CANDIDATE = Candidate("risk", propose, lambda p: float(suits(p.sample, p.base.shape[1])))
+def prior(problem: Problem) -> float:
+    """It is held near the model already, so without labels it needs no averaging with it."""
+    return suits(problem.sample, problem.base.shape[1]) * (
+        1.0 if problem.has_labels or problem.sample.reference else 10.0
+    )
+
+
+CANDIDATE = Candidate("risk", propose, prior)
