@@ -85,6 +85,7 @@ def test_wide_sparse_rows_are_never_dense(case):
     columns = np.hstack([topical, rng.integers(60, n_columns, (n_rows, 5))])
     rows = np.repeat(np.arange(n_rows), 20)
     counts = sparse.csr_array((np.ones(columns.size), (rows, columns.ravel())), (n_rows, n_columns))
+    case.fit(X, y)  # so that lazy imports aren't counted
     tracemalloc.start()
     quality = auroc(case.fit(counts, labels), counts, labels)
     peak = tracemalloc.get_traced_memory()[1]
