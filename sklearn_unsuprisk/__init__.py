@@ -11,7 +11,7 @@ from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 from sklearn_unsuprisk.ratio._weights import importance_weights
 from sklearn_unsuprisk.text._cvdd import CVDDOutlierDetector
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CVDDOutlierDetector",
@@ -26,6 +26,6 @@ __all__ = [
     "suggest_labels",
 ]
 
-# Saved models then name only this module, and the private ones are free to move.
+# Saved models and skops' trusted types name only this module, so private ones are free to move.
 for _name in __all__:
     globals()[_name].__module__ = __name__

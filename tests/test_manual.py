@@ -4,9 +4,16 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from support import blobs, every_third_inlier, few_labels
+
+from sklearn_unsuprisk import D3REOutlierDetector, PostTunedClassifier
+from sklearn_unsuprisk.classify._candidates import CANDIDATES
+from sklearn_unsuprisk.detect._scorers import SCORERS
 
 ROOT = Path(__file__).parent.parent
 NEED_A_DOWNLOAD = {"images.md", "text.md", "product_reviews.py"}
@@ -33,12 +40,25 @@ def cases(paths):
 )
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(code_in(page), page.name, "exec"), {})
+    exec(compile(code_in(page), page.name, "exec"), {"__name__": __name__})
 
 
 @pytest.mark.parametrize("page", cases(ROOT.glob("tests/released_manual/*.md")))
 def test_released_page(page, tmp_path, monkeypatch):
     test_page(page, tmp_path, monkeypatch)
+
+
+def test_the_architecture_pages_candidate_and_scorer_are_weighed(request):
+    page = {"__name__": __name__}
+    exec(code_in(ROOT / "docs" / "architecture.md"), page)
+    for listed, new in ((CANDIDATES, page["CANDIDATE"]), (SCORERS, page["FarthestScorer"])):
+        listed.insert(1, new)
+        request.addfinalizer(partial(listed.remove, new))
+    X, y = blobs()
+    tuned = PostTunedClassifier(unlabeled_label=-1, random_state=0).fit(X, few_labels(y))
+    detector = D3REOutlierDetector(random_state=0).fit(X, known_inlier=every_third_inlier(y))
+    assert pd.DataFrame(tuned.evidence_).set_index("name").held_out["nearest"] > 0.9
+    assert pd.DataFrame(detector.evidence_).set_index("name").weight["farthest"] > 0
 
 
 @pytest.mark.parametrize("script", cases(ROOT.glob("examples/*.py")))
