@@ -259,3 +259,14 @@ def test_a_new_scorer_needs_only_a_class_and_a_place_in_the_list(monkeypatch):
     detector = fit()
     assert "whole numbers" in detector.evidence_["name"]
     assert flagged(detector, FRESH.round()) == 1 and flagged(detector, FRESH) < 0.08
+
+
+def test_unlabeled_rows_without_outliers_cost_little():
+    is_inlier, losses = np.arange(2000) < 1500, []
+    # Now and then chance passes for a sign of outliers, so one draw would say little.
+    for seed in range(4):
+        rows, fresh = np.random.default_rng(seed).normal(size=(2, 2000, 8))
+        fresh[~is_inlier] *= 1.6
+        alone = auroc(fit(rows[:700], np.ones(700, bool)), fresh, is_inlier)
+        losses.append(alone - auroc(fit(rows, np.arange(2000) < 700), fresh, is_inlier))
+    assert np.mean(losses) < 0.025

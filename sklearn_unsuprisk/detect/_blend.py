@@ -7,13 +7,20 @@ from scipy.special import log_ndtr
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS, likely_inliers, separation
+from sklearn_unsuprisk.detect._held_out import (
+    MIN_KNOWN_ROWS,
+    likely_inliers,
+    separation,
+    tail_excess,
+)
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 
 # A scorer's log weight per standard error of evidence.
 _STRENGTH = 0.3
 # Standard errors of evidence that chance explains.
 _NOISE = 3.0
+# Standard errors of excess among the oddest rows, and the share of its prior that a ratio keeps.
+_BELIEF = [2.0, 3.0], [0.15, 1.0]
 # Real tails are heavier than a Gaussian's, so from here the surprise grows along its tangent.
 _BEND, _TANGENT = 2.0, 2.37
 # Surprise beyond this counts in part, however little weight the evidence leaves a scorer.
@@ -47,26 +54,30 @@ class Blend(Part):
         trust: float,
     ) -> "Blend":
         """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows)."""
-        is_penalty = np.array([kind.is_penalty for kind in priors])
-        is_inlier = (
-            is_known if trust == 1 and is_known.any() else likely_inliers(-terms[0], is_known)
-        )
+        is_penalty, extrapolates, uses_confirmed = np.array(
+            [[kind.is_penalty, kind.extrapolates, kind.uses_confirmed] for kind in priors]
+        ).T
+        is_inlier = is_known
+        if trust < 1 or not is_known.any():
+            is_inlier = likely_inliers(-terms[0], is_known)
         is_inlier = is_inlier & ~is_confirmed if np.any(is_inlier & ~is_confirmed) else is_inlier
-        names, prior = [kind.name for kind in priors], np.where(is_penalty, 0, [*priors.values()])
-        figures = np.full(len(terms), np.nan)
+        center = terms[:, is_inlier].mean(1)
+        # Where all inliers score alike, the other rows give a scale.
+        spread = np.maximum(terms[:, is_inlier].std(1), 0.05 * terms.std(1) + 1e-3)
+
+        prior, figures = np.where(is_penalty, 0, [*priors.values()]), np.full(len(terms), np.nan)
         if min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS:
             figures = separation(-terms, is_known)
+            # Where the other rows hold no outliers, a ratio is noise that hides new ones.
+            is_ratio = ~extrapolates & ~uses_confirmed
+            oddness = (prior * is_ratio) @ _surprises(terms, center, spread)
+            prior[is_ratio] *= np.interp(tail_excess(oddness, is_known), *_BELIEF)
         if np.any(is_confirmed & ~is_inlier):
             labeled = is_inlier | is_confirmed
             figures = np.nan_to_num(figures) + separation(-terms[:, labeled], is_inlier[labeled])
-        evidence = Evidence.weigh(names, figures, prior, _STRENGTH)
-        uses_confirmed = np.array([kind.uses_confirmed for kind in priors])
+        evidence = Evidence.weigh([kind.name for kind in priors], figures, prior, _STRENGTH)
         unconfirmed = uses_confirmed.any() * prior * ~uses_confirmed / prior[~uses_confirmed].sum()
-        inliers = terms[:, is_inlier]
-        # Where all inliers score alike, the other rows give a scale.
-        spread = np.maximum(inliers.std(1), 0.05 * terms.std(1) + 1e-3)
-        extrapolates = np.array([kind.extrapolates for kind in priors]) & ~is_penalty
-        return cls(evidence, unconfirmed, inliers.mean(1), spread, extrapolates, is_penalty)
+        return cls(evidence, unconfirmed, center, spread, extrapolates & ~is_penalty, is_penalty)
 
     def for_final_fit(self, fold_share: float) -> "Blend":
         """Return the blend for scorers that saw all rows, rather than a `fold_share` of them.
@@ -78,10 +89,14 @@ class Blend(Part):
 
     def __call__(self, terms: np.ndarray) -> np.ndarray:
         """Return scores that are higher for inliers, and about 0 for a typical one."""
-        deviations = (terms - self.center[:, None]) / self.spread[:, None]
-        bent = np.minimum(deviations, _BEND)
-        surprises = _TANGENT * (deviations - bent) - log_ndtr(-bent)
+        surprises = _surprises(terms, self.center, self.spread)
         far = surprises[self.extrapolates].max(0, initial=_FAR) - _FAR
         mean, unconfirmed = np.array([self.evidence.weights, self.unconfirmed]) @ surprises
         guards = _FAR_WEIGHT * far + _ODD_WEIGHT * np.maximum(unconfirmed - _ODD, 0)
         return 1 - mean - guards - terms[self.is_penalty].sum(0)
+
+
+def _surprises(terms: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    deviations = (terms - center[:, None]) / spread[:, None]
+    bent = np.minimum(deviations, _BEND)
+    return _TANGENT * (deviations - bent) - log_ndtr(-bent)

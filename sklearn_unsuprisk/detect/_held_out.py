@@ -54,6 +54,18 @@ def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return gap / np.maximum(error, 1e-9)
 
 
+def tail_excess(oddness: np.ndarray, is_known: np.ndarray) -> float:
+    """By how many standard errors the oddest rows lack known ones, at the most telling cut.
+
+    A handful of outliers shows here long before it moves `separation`.
+    """
+    n_rows, share = len(is_known), is_known.mean()
+    sizes = np.arange(1, n_rows // 2 + 1)
+    n_known = is_known[np.argsort(-oddness, kind="stable")].cumsum()[: len(sizes)]
+    variance = sizes * share * (1 - share) * (1 - (sizes - 1) / n_rows)
+    return float(((sizes * share - n_known) / np.sqrt(variance))[4:].max(initial=0))
+
+
 def inlier_share(scores: np.ndarray, is_known: np.ndarray, caution: float = 1.0) -> float:
     """Estimate the share of inliers among the unlabeled rows, from held-out scores.
 
