@@ -71,9 +71,11 @@ def test_rows_that_recur_by_chance_are_not_held_out_together(rng):
     assert flagged(detector, [[1, 1], [0, 2], [2, 0]]) == 1
 
 
-def test_a_minority_of_ordinary_rows_is_not_flagged_wholesale(rng):
+@pytest.mark.parametrize("seed", range(3))
+def test_a_common_row_of_codes_is_not_flagged_wholesale(seed):
+    rng = np.random.default_rng(seed)
     X = np.c_[rng.random(3000) < 0.2, rng.normal(size=3000).round().clip(-1, 1)]
-    assert flagged(fit(X[:1000]), X[1000:]) < 0.1
+    assert flagged(fit(X[:1000], 1000), X[1000:]) < 0.06
 
 
 def test_a_separate_group_is_flagged_whole_with_nothing_known(rng):

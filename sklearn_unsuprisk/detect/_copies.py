@@ -9,7 +9,7 @@ from sklearn.metrics import euclidean_distances
 from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
 from sklearn_unsuprisk._validation import Rows
 
-_BY_CHANCE = 3
+_BY_CHANCE, _COMMON = 3, 20
 _MAX_COMPARED, _NEIGHBOUR, _NEARLY = 1280, 10, 0.2
 
 
@@ -31,6 +31,13 @@ def copy_groups(cells: Rows, points: Rows, is_known: np.ndarray) -> np.ndarray:
     )
     links = sparse.coo_array((np.ones(pairs.shape[1]), pairs), (len(equal), len(equal)))
     return connected_components(links, directed=False)[1]
+
+
+def common_rows(cells: Rows, groups: np.ndarray) -> np.ndarray:
+    """Return the rows that recur by chance so often that one more or less changes no fit."""
+    equal = duplicate_groups(cells)
+    is_common = np.bincount(equal)[equal] >= _COMMON
+    return np.flatnonzero(is_common & (np.bincount(groups)[groups] == 1))
 
 
 def _expected_counts(cells: np.ndarray) -> np.ndarray:

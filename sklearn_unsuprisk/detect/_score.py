@@ -14,7 +14,7 @@ from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import Rows, warn_if_constant
 from sklearn_unsuprisk.detect._blend import Blend
 from sklearn_unsuprisk.detect._clock import Clock
-from sklearn_unsuprisk.detect._copies import copy_groups
+from sklearn_unsuprisk.detect._copies import common_rows, copy_groups
 from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
@@ -24,6 +24,7 @@ from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.near import NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer, RatioSettings
 from sklearn_unsuprisk.detect._space import Space, View
+from sklearn_unsuprisk.ratio._base import in_batches
 
 _N_BASELINES = 128
 _FLOOR_SHARE = 0.01
@@ -78,6 +79,9 @@ class Score(Part):
             known = np.array([held_out, plain_scores])[:, sample.is_known]
             self.floor, self.fallback_floor = np.quantile(known, _FLOOR_SHARE, axis=1).tolist()
             held_out = self._reordered(held_out, plain_scores)
+        if len(common := common_rows(sample.cells, groups)):
+            # New rows will equal them, and a slightly lower final score would flag every one.
+            held_out[common] = in_batches(self._of_timeless, sample.cells[common])
         return self, held_out
 
     @property
