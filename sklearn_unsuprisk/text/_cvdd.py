@@ -22,7 +22,7 @@ from sklearn_unsuprisk._training.rows import placement, sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, check_mask
 from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, calibrating_rows
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, likely_inliers
 from sklearn_unsuprisk.text._attention import closeness, train_contexts
 from sklearn_unsuprisk.text._blend import fit_blend
 from sklearn_unsuprisk.text._documents import Documents
@@ -272,8 +272,10 @@ class CVDDOutlierDetector(CalibratedDetector):
 
         seen, others = np.empty(len(texts)), np.setdiff1d(np.arange(len(texts)), rows)
         seen[rows], seen[others] = scores, self._score_texts(texts[others])
-        held_out, none = scores[: len(normal)], np.zeros(len(normal), dtype=bool)
-        self._set_inliers(held_out[calibrating_rows(held_out, none | has_known, none)], seen)
+        held_out = scores[: len(normal)]
+        if not has_known:
+            held_out = held_out[likely_inliers(held_out, np.zeros(len(normal), dtype=bool))]
+        self._set_inliers(held_out, seen)
         self._training_ranks = self._rank(seen)
         return self
 
