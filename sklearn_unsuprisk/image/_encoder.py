@@ -124,7 +124,7 @@ class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SavedEstim
 
         Returns
         -------
-        vectors : ndarray of shape (n_samples, n_features_out_)
+        vectors : ndarray of shape (n_samples, n_features_out)
             Of unit length, in float32.
         """
         check_is_fitted(self)
