@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d
 
 # Rows as users hold them, or checked: an array or a CSR matrix.
 Rows: TypeAlias = Any
@@ -63,25 +63,6 @@ def _reject_text_columns(X: pd.DataFrame) -> None:
             f"X has columns that are not numeric: {names}. Drop them, or encode them "
             "first in a Pipeline, for example with a ColumnTransformer."
         )
-
-
-def check_rows(estimator: Any, X: Rows, *, reset: bool, min_rows: int = 1) -> Rows:
-    """Check numeric X, and record or compare its column names and row shape."""
-    if not reset and isinstance(X, pd.DataFrame):
-        # Before the values, so that a wrong column is reported as such.
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-    rows = check_numeric(X, estimator, min_rows)
-    if reset or not isinstance(X, pd.DataFrame):
-        named = X if hasattr(X, "columns") or hasattr(X, "column_names") else rows
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
-    if reset:
-        estimator._row_shape = list(rows.shape[1:])
-    elif list(rows.shape[1:]) != estimator._row_shape:
-        raise ValueError(
-            f"X has rows of shape {rows.shape[1:]}, but {type(estimator).__name__} "
-            f"was fitted on rows of shape {tuple(estimator._row_shape)}."
-        )
-    return rows
 
 
 def check_mask(mask: ArrayLike | None, n_rows: int, name: str = "known_inlier") -> np.ndarray:

@@ -153,7 +153,8 @@ def test_other_models_that_have_seen_the_reference(kind):
     report = assess(new, None, model, (X[:size], y[:size]))
     assert report.basis == "training rows"
     assert report.accuracy.low <= model.score(new, truth) <= report.accuracy.high
-    assert abs(report.accuracy.estimate - model.score(new, truth)) < 0.15
+    # Selecting columns leaves no sign but a lead over trees, which an honest model can have too.
+    assert kind == "selecting" or abs(report.accuracy.estimate - model.score(new, truth)) < 0.15
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

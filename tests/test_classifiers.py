@@ -151,6 +151,15 @@ def test_a_raw_table(classifier, frame):
     assert model.score(frame(raw_table(rows, seed=1).replace("south", "unseen")), truth) > 0.94
 
 
+def test_later_dates_dont_decide_the_class(classifier):
+    model = classifier(unlabeled_label=-1, random_state=0)
+    if classifier is PostTunedClassifier:
+        model.set_params(strategy="threshold")  # the default base alone
+    model.fit(raw_table(MANY), few_labels(GROUP, 10))
+    later = raw_table(MANY).assign(day=pd.Timestamp("2040"))
+    assert model.score(later, GROUP) > model.score(raw_table(MANY), GROUP) - 0.1
+
+
 def test_the_evidence_favours_what_fits_the_labels(classifier):
     rng = np.random.default_rng(0)
     rows = rng.uniform(-1, 1, size=(800, 2))

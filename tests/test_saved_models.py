@@ -6,6 +6,7 @@ import inspect
 import json
 import pickle
 import pickletools
+import re
 import warnings
 from pathlib import Path
 
@@ -197,6 +198,11 @@ def test_a_users_own_attributes_are_saved():
     model = UnsupervisedRiskClassifier()
     model.note = {"trained": "in May"}
     assert pickle.loads(pickle.dumps(model)).note == {"trained": "in May"}
+
+
+def test_nothing_imports_an_old_format():
+    for path in Path(sklearn_unsuprisk.__file__).parent.rglob("*.py"):
+        assert not re.search(r"import.*format_\d|format_\d import", path.read_text()), path
 
 
 def test_a_newer_format_raises():

@@ -47,6 +47,9 @@ def beside_a_number(values):
         (rng.permutation(2 * N)[:N], "identifier"),
         (np.cumsum(rng.integers(1, 1000, N)), "identifier"),
         (DAYS.sort_values(), "identifier"),
+        (DAYS.sort_values().strftime("%Y%m%d").astype(int), "identifier"),
+        (np.cumsum(rng.integers(3, size=N)), "identifier"),
+        (np.sort(rng.integers(18, 80, N)), "number"),
         ([f"C-{i}" for i in range(N)], "identifier"),
         ([None] * N, "empty"),
         ([np.nan] * N, "empty"),
@@ -63,6 +66,10 @@ def test_kinds(values, kind):
     ("values", "texts"),
     [
         (AMOUNTS, AMOUNTS.astype(str)),
+        (1000 * AMOUNTS, [f"${1000 * amount:,.2f}" for amount in AMOUNTS]),
+        (1000 * AMOUNTS, [f"{1000 * a:,.2f} €".translate({44: 46, 46: 44}) for a in AMOUNTS]),
+        (AMOUNTS, [f"{amount}%" for amount in AMOUNTS]),
+        (1.0 * (AMOUNTS > 1), (AMOUNTS > 1).astype(str)),
         (DAYS, DAYS.strftime("%Y-%m-%d")),
         (DAYS, DAYS.strftime("%d/%m/%Y")),
         (DAYS, DAYS.strftime("%m/%d/%Y %H:%M")),
@@ -79,6 +86,35 @@ def test_a_column_that_changes_form_raises():
     table, _ = read(beside_a_number(AMOUNTS))
     with pytest.raises(ValueError, match=r"'it' held a number.*kg"):
         table.read(beside_a_number([f"{amount} kg" for amount in AMOUNTS]))
+
+
+def test_a_batch_of_one_day_in_another_format_raises():
+    table, _ = read(beside_a_number(DAYS.strftime("%d/%m/%Y")))
+    with pytest.raises(ValueError, match="2024-06-15"):
+        table.read(beside_a_number("2024-06-15"))
+
+
+def test_codes_are_the_same_without_their_leading_zeros():
+    codes = rng.integers(5, size=N)
+    table, cells = read(beside_a_number(pd.Categorical([f"{code:03}" for code in codes])))
+    assert_array_equal(table.read(beside_a_number(codes)), cells)
+
+
+def test_a_running_date_stays_beside_another_date_or_a_wild_one():
+    ordered = DAYS.sort_values()
+    shipped = ordered + pd.to_timedelta(rng.integers(1, 5, N), unit="D")
+    for frame in (
+        beside_a_number(ordered).assign(shipped=shipped),
+        beside_a_number([pd.Timestamp("1900"), *ordered[1:]]),
+    ):
+        assert read(frame)[0].kinds_by_name()["it"] == "date"
+
+
+def test_a_column_that_fills_later_in_a_stream_warns():
+    table, _ = read(beside_a_number(np.nan))
+    table.warn_of_filled_columns(beside_a_number(np.nan))
+    with pytest.warns(UserWarning, match="'it' was empty"):
+        table.warn_of_filled_columns(beside_a_number(AMOUNTS))
 
 
 def test_polars_and_lists_read_as_pandas():

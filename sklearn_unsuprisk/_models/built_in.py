@@ -8,7 +8,7 @@ from torch import nn
 
 from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._table.columns import NUMBER, ONE_HOT
+from sklearn_unsuprisk._table.columns import DATE, NUMBER, ONE_HOT
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Column, Table, check_table
 from sklearn_unsuprisk._training.batches import Source
@@ -50,6 +50,9 @@ class Reader(Part):
             return check_numeric(X)
         encoded = self.encoder(self.table.read(check_table(X)))
         numbers = encoded[:, : len(self.encoder.numbers)]
+        # Dates run on, and a network must not follow them beyond those that it has seen.
+        is_date = [self.table.kept[position].kind == DATE for position in self.encoder.numbers]
+        numbers[:, is_date] = numbers[:, is_date].clip(-2, 2)
         numbers *= self.encoder.scale
         numbers += self.encoder.center
         return encoded

@@ -18,7 +18,7 @@ _BLANKS = ["", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"]
 
 
 def decide_kind(column: pd.Series) -> tuple[str, str | None]:
-    """Return the column's kind, and the format of dates that are held as text."""
+    """Return the column's kind, and for text its date format or decimal mark."""
     if column.dtype.kind in "biufm":
         return NUMBER, None
     if column.dtype.kind == "M":
@@ -28,8 +28,10 @@ def decide_kind(column: pd.Series) -> tuple[str, str | None]:
     if texts.empty:
         return EMPTY, None
     is_declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if not is_declared and _nearly_all(_parse_numbers(column[texts.index])):
-        return NUMBER, None
+    numbers = {mark: _parse_numbers(texts, mark) for mark in ".,"}
+    mark = min(numbers, key=lambda mark: np.isnan(numbers[mark]).sum())
+    if not is_declared and _nearly_all(numbers[mark]):
+        return NUMBER, mark
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         guesses = [guess_datetime_format(t, first) for t in texts[:5] for first in (False, True)]
     parsed = {guess: _parse_dates(texts, guess) for guess in dict.fromkeys(guesses) if guess}
@@ -40,7 +42,7 @@ def decide_kind(column: pd.Series) -> tuple[str, str | None]:
     return IDENTIFIER if is_unique else CATEGORY, None
 
 
-def parse(column: pd.Series, kind: str, date_format: str | None) -> np.ndarray:
+def parse(column: pd.Series, kind: str, text_format: str | None) -> np.ndarray:
     """Return float64 cells: numbers, days since 1970 or `level_keys`, with NaN for gaps."""
     if kind != CATEGORY and column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
@@ -53,12 +55,13 @@ def parse(column: pd.Series, kind: str, date_format: str | None) -> np.ndarray:
     if kind == CATEGORY:
         return np.append(level_keys(texts), np.nan)[codes]
     if kind == NUMBER:
-        values = _parse_numbers(pd.Series(levels, dtype=object))
+        values = _parse_numbers(texts, text_format or ".")
     else:
-        values = _parse_dates(texts, date_format or "ISO8601")
-    unread = texts[np.isnan(values) & ~_is_blank(texts)]
+        values = _parse_dates(texts, text_format or "ISO8601")
+    is_unread = np.isnan(values) & ~_is_blank(texts)
+    unread, n_rows = texts[is_unread], np.append(is_unread, False)[codes].sum()
     # A stray word is a gap. Many, and little else, mean that the column has changed.
-    if len(unread) > max(len(texts) / 2, 5):
+    if len(unread) > max(len(texts) / 2, 5) or n_rows > max(0.9 * len(codes), _MIN_ROWS):
         raise ValueError(
             f"Column {column.name!r} held a {kind} in each row at `fit`, but now holds values "
             f"such as {unread[:3].tolist()}. Pass it in the same form."
@@ -68,6 +71,8 @@ def parse(column: pd.Series, kind: str, date_format: str | None) -> np.ndarray:
 
 def level_keys(texts: pd.Series) -> np.ndarray:
     """Return a hash of each level, so that no list of levels is needed; NaN for blanks."""
+    # A code loses its leading zeros whenever it passes through a number.
+    texts = texts.str.replace(r"^0+(?=\d+$)", "", regex=True)
     hashes = pd.util.hash_array(texts.to_numpy(object), categorize=False) >> np.uint64(12)
     return np.where(texts.str.strip() == "", np.nan, hashes)
 
@@ -88,10 +93,13 @@ def is_identifier(values: np.ndarray, kind: str) -> bool:
     steps = np.diff(values)
     runs_on = np.all(steps >= 0) or np.all(steps <= 0)
     if kind == DATE:
-        return bool(runs_on)
-    # A table that is sorted by a measurement runs on too, but not evenly.
-    if runs_on and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.99:
-        return bool(np.all(steps) or np.abs(steps).max() == 1)
+        return bool(runs_on and np.abs(steps).max() < np.ptp(values) / 2)
+    # A table that is sorted by a measurement runs on too, but not evenly or so far from zero.
+    evenness = abs(np.corrcoef(values, np.arange(len(values)))[0, 1])
+    if runs_on and values.min() > max(np.ptp(values), 10_000) and evenness > 0.8:
+        return True
+    if runs_on and evenness > 0.99:
+        return bool(n_distinct > 100 or np.all(steps))
     # Measurements this close together would repeat by chance.
     span = np.ptp(values) + 1
     by_chance = len(values) + span * np.expm1(-len(values) / span)
@@ -115,11 +123,20 @@ def _nearly_all(parsed: np.ndarray) -> bool:
     return bool(np.mean(~np.isnan(parsed)) >= _NEARLY_ALL)
 
 
-def _parse_numbers(values: pd.Series) -> np.ndarray:
-    return pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+def _parse_numbers(texts: pd.Series, mark: str) -> np.ndarray:
+    """Parse numbers with this decimal mark, and any currency, percent or thousands signs."""
+    values = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
+    is_left = np.isnan(values) | (mark == ",")
+    bare = texts[is_left].str.lower().replace({"true": "1", "false": "0"})
+    thousands = "," if mark == "." else r"\."
+    bare = bare.str.replace(rf"[$€£¥%]|(?<=\d)[{thousands}\s](?=\d{{3}}(?!\d))", "", regex=True)
+    if mark == ",":
+        bare = bare.str.translate(str.maketrans(",.", ".,"))
+    values[is_left] = pd.to_numeric(bare, errors="coerce").to_numpy(float, na_value=np.nan)
+    return values
 
 
-def _parse_dates(values: pd.Series, date_format: str | None) -> np.ndarray:
-    dates = pd.to_datetime(values, format=date_format, errors="coerce", utc=True)
+def _parse_dates(values: pd.Series, text_format: str | None) -> np.ndarray:
+    dates = pd.to_datetime(values, format=text_format, errors="coerce", utc=True)
     moments = dates.dt.tz_localize(None).to_numpy("datetime64[ms]")
     return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")

@@ -1,5 +1,6 @@
 """Read any table into cells: one float64 for each row and typed column."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,7 +27,8 @@ class Column(Part):
 
     kind: str
     sources: list[int]
-    date_format: str | None = None
+    # The format of dates, or the decimal mark of numbers, that are held as text.
+    text_format: str | None = None
     # The commonest levels of a category, only to name them in reports.
     levels: list[str] | None = None
     # The two values of each one-hot column.
@@ -60,7 +62,7 @@ class Table(Part):
             sample = sample.reset_index(drop=True)
             for position in np.flatnonzero([dtype.kind not in "biuf" for dtype in sample.dtypes]):
                 values, column = sample.iloc[:, position], found[position]
-                column.kind, column.date_format = columns.decide_kind(values)
+                column.kind, column.text_format = columns.decide_kind(values)
                 if column.kind == CATEGORY:
                     column.levels = columns.common_levels(values, _NAMED_LEVELS)
         _refine(found, _parse(sample, found))
@@ -93,6 +95,18 @@ class Table(Part):
     def take(self, X: Rows, rows: np.ndarray | slice) -> Rows:
         """Return the cells of some rows of a checked X."""
         return self.read(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows])
+
+    def warn_of_filled_columns(self, X: Rows) -> None:
+        """Warn if a stream's chunk has values in a column that was left out as empty."""
+        for column in self.columns or ():
+            if column.kind == EMPTY and not sparse.issparse(X):
+                values = pd.DataFrame(X).iloc[:, column.sources[0]].reset_index(drop=True)
+                if columns.decide_kind(values)[0] != EMPTY and values.notna().any():
+                    warnings.warn(
+                        f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
+                        "so it is left out. Start the stream with rows that fill every column.",
+                        stacklevel=4,
+                    )
 
     def name_of(self, position: int) -> Any:
         """Return the name of one of the user's columns, or its position."""
@@ -177,7 +191,7 @@ def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
         cells = np.full(X.shape, np.nan)
         cells[:, is_plain] = X.loc[:, is_plain].to_numpy(float)
         to_parse = [
-            Column(c.kind, [position], c.date_format)
+            Column(c.kind, [position], c.text_format)
             for c in typed
             for position in c.sources
             if c.kind == CATEGORY or not (is_plain[position] or c.kind in (IDENTIFIER, EMPTY))
@@ -188,7 +202,7 @@ def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
         position = column.sources[0]
         values = X.iloc[:, position] if is_frame else pd.Series(cells[:, position])
         kind = NUMBER if column.kind == ONE_HOT else column.kind
-        cells[:, position] = columns.parse(values, kind, column.date_format)
+        cells[:, position] = columns.parse(values, kind, column.text_format)
     if is_frame and np.isinf(cells).any():
         names = list(X.columns[np.isinf(cells).any(0)])
         raise ValueError(f"X contains infinity, in {names}. Drop those rows or clip the values.")
@@ -213,6 +227,10 @@ def _refine(found: list[Column], cells: np.ndarray) -> None:
             column.kind = EMPTY
         elif column.kind in (NUMBER, DATE) and might_count[position]:
             counting += [column] * columns.is_identifier(cells[:, position], column.kind)
+    # The time from a running date to another date is a measurement.
+    dates = [column for column in found if column.kind == DATE]
+    if len(dates) > sum(column.kind == DATE for column in counting):
+        counting = [column for column in counting if column.kind != DATE]
     if len(counting) < np.sum(~is_empty):
         for column in counting:
             column.kind = IDENTIFIER

@@ -16,10 +16,9 @@ from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
-from sklearn_unsuprisk.assess._stand_in import StandIn, stand_in
+from sklearn_unsuprisk.assess._stand_in import stand_in
 from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
-from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._drift import Difference, TwoSamples, scores_differ
 from sklearn_unsuprisk.classify._space import RowSpace
 from sklearn_unsuprisk.classify._tuning import Tuning
@@ -74,9 +73,12 @@ class Comparison:
         self.old_predicted, self.old_logits = self._run(self.X_old)
         self.new_logits = self.logits[self.fair]
         self.reference_accuracy = self.accuracy_before
-        self.stand_in = self._stand_in_if_trained_on()
-        if self.stand_in is not None:
-            self.old_logits, self.new_logits = self.stand_in
+        codes = self.old_codes[: len(self.samples.old)]
+        trees = stand_in(self.samples, codes, len(base.classes), rng)
+        self.trees_accuracy = float(np.mean(trees.old.argmax(1) == codes))
+        self.has_seen_reference = self._has_seen_reference()
+        if self.has_seen_reference:
+            self.old_logits, self.new_logits = trees
             self.old_codes = self.old_codes[: len(self.old_logits)]
             self.old_predicted = self.old_logits.argmax(1)
             for name in ("quantified", "beyond_shares"):
@@ -124,21 +126,13 @@ class Comparison:
         gaps = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
         return pd.Series(gaps.to_numpy(), self.names, name="moved").sort_values(ascending=False)
 
-    def _stand_in_if_trained_on(self) -> StandIn | None:
-        """Return honest logits, if the model's own show that it has seen the reference rows.
-
-        It then scores them unlike new rows that look the same, or gets far fewer of
-        them wrong than trees do.
-        """
-        codes, n_classes = self.old_codes, len(self.old_shares)
+    def _has_seen_reference(self) -> bool:
+        """Whether it scores those rows unlike new ones that look the same, or all but perfectly."""
+        codes, margin = self.old_codes, 5 / len(self.samples.old)
+        if 10 * (1 - self.reference_accuracy) + margin < 1 - self.trees_accuracy:
+            return True
         weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
-        is_seen = scores_differ(self.old_logits, self.new_logits, weights) and self.shares_explain
-        codes = codes[: len(self.samples.old)]
-        found = stand_in(self.samples, codes, n_classes, self.rng)
-        n_errors = np.sum(found.old.argmax(1) != codes)
-        n_own = (1 - self.reference_accuracy) * len(codes)
-        is_too_good = n_errors > min(10 * n_own, n_own + len(codes) / 5) + 5
-        return found if is_seen or is_too_good else None
+        return scores_differ(self.old_logits, self.new_logits, weights) and self.shares_explain
 
     @property
     def accuracy_before(self) -> float:
@@ -148,8 +142,7 @@ class Comparison:
     @cached_property
     def quantified(self) -> Quantified:
         """The new shares, if nothing else has changed."""
-        old, new = (_readings(logits) for logits in (self.old_logits, self.new_logits))
-        return quantify(old, self.old_codes, new, self.rng)
+        return quantify(self.old_logits, self.old_codes, self.new_logits, self.rng)
 
     @cached_property
     def difference(self) -> Difference:
@@ -176,11 +169,6 @@ def _shared_columns(*tables: Rows) -> list[Rows]:
         return checked
     names = [name for name in checked[0] if all(name in X for X in checked)]
     return [X[names] for X in checked]
-
-
-def _readings(logits: np.ndarray) -> np.ndarray:
-    """Return the logits beside squashed ones, so that calibration can bend as well as scale."""
-    return np.array([logits, softmax(logits)])
 
 
 def _name(table: Table, column: Any) -> Any:

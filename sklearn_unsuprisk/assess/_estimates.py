@@ -17,6 +17,8 @@ _Z = norm.ppf(0.975)
 _REACH, _REACH_PER_DOUBT = 0.1, 0.29
 # Drift passes a model by if undoing it changes fewer of its predictions than this.
 _UNMOVED = 0.03
+# A model that leads extra trees by this much on the reference may have been trained on it.
+_SUSPECT_LEAD = 0.2
 # What the tuned model's own estimate is worth, in labels.
 _MODEL_WORTH = 150
 
@@ -54,8 +56,11 @@ def _from_reference(comparison: Comparison) -> Estimates:
     accuracies = rng.binomial(n_rows, accuracies.clip(0, 1)) / n_rows
     low, high = np.quantile(np.c_[accuracies, found.draws], [0.025, 0.975], axis=0)
     values = np.c_[np.r_[accuracy, found.shares], low, high]
-    if comparison.stand_in is None:
-        return Estimates(values, "reference")
+    if not comparison.has_seen_reference:
+        if comparison.reference_accuracy - comparison.trees_accuracy < _SUSPECT_LEAD:
+            return Estimates(values, "reference")
+        values[0, 1] -= comparison.reference_accuracy - comparison.trees_accuracy
+        return Estimates(values, "training rows")
     # The model may be better than its stand-in, or no better than that finds its answers.
     predicted = comparison.predicted[comparison.fair[: len(found.probabilities)]]
     credited = found.probabilities[np.arange(len(predicted)), predicted].mean()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from sklearn_unsuprisk.classify._calibration import centred, softmax, spread_of, stack
+from sklearn_unsuprisk.classify._calibration import centred, softmax, stack
 from sklearn_unsuprisk.classify._labels import shift_offsets
 
 _N_DRAWS = 200
@@ -24,13 +24,14 @@ class Quantified:
 def quantify(
     old: np.ndarray, codes: np.ndarray, new: np.ndarray, rng: np.random.Generator
 ) -> Quantified:
-    """Estimate the new rows' shares, from sets of logits for them and for held-out old rows."""
-    n_classes = old.shape[2]
+    """Estimate the new rows' shares, from logits for them and for held-out old rows."""
+    n_classes = old.shape[1]
     counts = np.bincount(codes, minlength=n_classes)
     old_shares = (counts + 0.5) / np.sum(counts + 0.5)
-    units = np.array([spread_of(logits) for logits in old])[:, None, None]
-    old, new = (np.array([centred(logits) for logits in sets]) / units for sets in (old, new))
-    weights, offsets = stack(old, codes, np.full(len(old), 1 / len(old)), 0.05, 10.0)
+    # Probabilities beside the logits let the calibration bend as well as scale. With few old
+    # rows it stays near the model's own.
+    old, new = (np.array([centred(logits), 4 * softmax(logits)]) for logits in (old, new))
+    weights, offsets = stack(old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3)
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
     shift = shift_offsets(new, old_shares, old_shares, len(new), 1.0)
     likeliest, probabilities = old_shares * np.exp(shift), softmax(new + shift)

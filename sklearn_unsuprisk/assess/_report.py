@@ -85,7 +85,7 @@ class ShiftReport:
         lines["Accuracy"] = f"{self.accuracy}, was {self.accuracy_before:.2f}"
         lines["Ranges"] = {
             "reference": "95%, if the labels still follow the columns as they did",
-            "training rows": "wide for the accuracy, since the model seems to have been trained "
+            "training rows": "wide for the accuracy, since the model may have been trained "
             "on the reference",
             "guess": "rough, since the rows have drifted and none is labeled",
             "random labels": "95%, from labels that look like a random sample",

@@ -287,6 +287,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             self.n_samples_seen_, self._reservoir, self._refits = 0, None, True
         else:
             X = check_like_fit(self, X)
+            self._table.warn_of_filled_columns(X)
         if classes is not None:
             encode_labels(classes, self.unlabeled_label, np.size(classes), self.classes_)
         codes = encode_labels(y, self.unlabeled_label, X.shape[0], self.classes_)[1]
