@@ -71,8 +71,7 @@ class Blend(Part):
             # Where the other rows hold no outliers, a ratio is noise that hides new ones.
             is_ratio = ~extrapolates & ~uses_confirmed
             oddness = (prior * is_ratio) @ _surprises(terms, center, spread)
-            excess = np.inf if is_confirmed.any() else tail_excess(oddness, is_known)
-            prior[is_ratio] *= np.interp(excess, *_BELIEF)
+            prior[is_ratio] *= np.interp(tail_excess(oddness, is_known), *_BELIEF)
         if np.any(is_confirmed & ~is_inlier):
             labeled = is_inlier | is_confirmed
             figures = np.nan_to_num(figures) + separation(-terms[:, labeled], is_inlier[labeled])
