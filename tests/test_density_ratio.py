@@ -76,3 +76,8 @@ def test_raw_frames_are_weighted_by_their_levels_and_gaps():
     weights = importance_weights(source, frame(0.6, 2000), random_state=0)
     for is_set in (source.shop == "web", source.age.isna()):
         assert np.average(is_set, weights=weights) == pytest.approx(0.6, abs=0.05)
+
+
+def test_repeated_rows_do_not_pass_for_samples_apart():
+    source, target = (rows[:200].repeat(8, axis=0) for rows in (SOURCE, OTHER))
+    assert importance_weights(source, target, random_state=0).std() < 0.5

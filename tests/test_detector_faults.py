@@ -193,3 +193,23 @@ def test_known_rows_from_one_shop_get_a_warning_that_names_it(rng):
     table["shop"] = np.repeat(["north", "south", "west"], 300)
     with pytest.warns(UserWarning, match=r"columns \['shop'\]"):
         fit(table, 200)
+
+
+@pytest.mark.parametrize("n_known", [0, 2000])
+def test_a_new_level_or_gap_is_flagged_among_many_levels(rng, n_known):
+    shops = [f"shop {i}" for i in rng.integers(120, size=2500)]
+    table = pd.DataFrame({"shop": shops, "price": rng.normal(size=2500)})
+    detector, new = fit(table[:2000], n_known), table[2000:]
+    assert flagged(detector, new) < 0.08
+    assert (
+        flagged(detector, new.assign(shop="shpo")) == flagged(detector, new.assign(shop=None)) == 1
+    )
+
+
+@pytest.mark.parametrize("n_rows", [15, 25, 38])
+def test_a_glaring_outlier_in_a_tiny_table_is_flagged_and_reviewed_first(rng, n_rows):
+    X = rng.normal(5, 1, (n_rows, 3))
+    X[7, 0] = 5000
+    detector = fit(X)
+    assert detector.predict(X)[7] == -1 and flagged(detector, X) < 0.2
+    assert detector.review(X, n_explained=1).column.iloc[:1].to_dict() == {7: 0}

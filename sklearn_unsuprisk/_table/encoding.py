@@ -12,6 +12,8 @@ from sklearn_unsuprisk._saved.parts import Part
 # such as a corner pixel or a rare flag, is scaled by its span so that it isn't blown up.
 _SPAN_IN_DEVIATIONS = 6.5
 _MAX_LEVELS = 64
+# Unlike any level's key.
+GAP_KEY = -np.pi
 # Far beyond any measurement, and small enough to square in float32.
 _LARGEST = 1e12
 
@@ -95,13 +97,13 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def level_codes(cells: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Return each cell's position among the sorted `keys`, or ``len(keys)`` if it is absent."""
-    cells = np.nan_to_num(cells, nan=-np.pi)
+    cells = np.nan_to_num(cells, nan=GAP_KEY)
     codes = np.searchsorted(keys, cells)
     return np.where(np.append(keys, np.nan)[codes] == cells, codes, len(keys))
 
 
 def _common_keys(cells: np.ndarray) -> np.ndarray:
-    codes, keys = pd.factorize(np.nan_to_num(cells, nan=-np.pi))
+    codes, keys = pd.factorize(np.nan_to_num(cells, nan=GAP_KEY))
     counts = np.bincount(codes)
     # Ties go by first appearance, which doesn't depend on how a level is written.
     common = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]

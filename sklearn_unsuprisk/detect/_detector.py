@@ -519,7 +519,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             n_known = int(np.sum(self._reservoir["marks"] == _INLIER))
             # A sample of wide rows holds fewer than were calibrated on.
             n_known = len(self._inlier_scores) if n_known >= MIN_CALIBRATION_ROWS else n_known
-            warn_if_no_finding_was_possible(p_values, n_known, fdr or _USUAL_FDR)
+            # With nothing known and no rate asked for, the ranking is all that is wanted.
+            if n_known or fdr:
+                warn_if_no_finding_was_possible(p_values, n_known, fdr or _USUAL_FDR)
 
         order = np.argsort(scores, kind="stable")
         order = order[q_values[order] <= (fdr or 1)]

@@ -9,6 +9,7 @@ MIN_CALIBRATION_ROWS = 20
 MIN_KNOWN_ROWS = 4
 # A separate group scores this far below the top, and outnumbers the rows halfway there.
 _DEEP, _GAP_CONTRAST = 6.0, 3.0
+_LEAP = 3.0
 
 
 def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
@@ -37,9 +38,10 @@ def calibrating_rows(
     n_beyond = len(ordered) - np.searchsorted(ordered, cuts)
     n_before = np.searchsorted(ordered, cuts) - np.searchsorted(ordered, cuts / 2)
     contrast = (cuts > _DEEP) * n_beyond / (n_before + 2)
-    return ~is_confirmed & (
-        depths < (cuts[contrast.argmax()] if contrast.max() > _GAP_CONTRAST else np.inf)
-    )
+    cut = cuts[contrast.argmax()] if contrast.max() > _GAP_CONTRAST else np.inf
+    # Even one row is no part of the tail if it lies many times further out than the next.
+    is_leap = cuts[1:] > _LEAP * np.maximum(cuts[:-1], _DEEP)
+    return ~is_confirmed & (depths < cuts[1:][is_leap].min(initial=cut))
 
 
 def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:

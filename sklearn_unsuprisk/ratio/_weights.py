@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
+from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._table.reservoir import stack_rows
@@ -121,6 +122,9 @@ def _forest_tells_apart(table: Table, X: Rows, is_target: np.ndarray) -> bool:
     rows = np.concatenate(samples)
     cells = table.take(X, rows)
     encoded, labels = Encoder.fit(cells, table.is_category)(cells), is_target[rows]
-    forest = RandomForestClassifier(50, random_state=0)
-    chances = forest.fit(encoded[::2], labels[::2]).predict_proba(encoded[1::2])[:, 1]
-    return bool(roc_auc_score(labels[1::2], chances) > 0.98)
+    # Copies stay on one side, or the forest would recognise them.
+    is_test = duplicate_groups(cells) % 2 == 1
+    if len(set(zip(is_test, labels, strict=True))) < 4:
+        return False
+    forest = RandomForestClassifier(50, random_state=0).fit(encoded[~is_test], labels[~is_test])
+    return bool(roc_auc_score(labels[is_test], forest.predict_proba(encoded[is_test])[:, 1]) > 0.98)

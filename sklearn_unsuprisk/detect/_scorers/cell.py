@@ -1,10 +1,11 @@
 """A single cell that can hardly be right: a wrong unit, a misspelt level, a new gap."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from sklearn_unsuprisk._table.encoding import GAP_KEY, level_codes
 from sklearn_unsuprisk.detect._grid import N_BINS
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
@@ -28,6 +29,9 @@ class CellScorer(Scorer):
     # The middle of each number's plausible range, and half its length.
     middle: np.ndarray
     reach: np.ndarray
+    # Categories whose slot for all other levels hides new ones: each with its keys, and the
+    # suspicions of those and of any other.
+    crowded: list[list[Any]]
 
     @classmethod
     def prior(cls, sample: Sample) -> float:
@@ -51,8 +55,29 @@ class CellScorer(Scorer):
         # In a vector, a rarely used coordinate is no mistake.
         is_rarely_used = sample.is_vector & (view.grid.sizes[: len(low)] < N_BINS)
         reach = np.where(is_rarely_used, np.inf, (high - low) / 2)
-        return cls(suspicions, (low + high)[:, None] / 2, reach[:, None])
+        others = (view.grid.starts + view.grid.sizes - 1)[len(low) :]
+        weights = (1 - sample.trust) * rows + sample.trust * sample.is_known
+        crowded = [
+            [int(column), *_level_suspicions(view.cells[rows, column], weights[rows], rare)]
+            for column in view.grid.encoder.categories[suspicions[others] == 0]
+        ]
+        return cls(suspicions, (low + high)[:, None] / 2, reach[:, None], crowded)
 
     def __call__(self, view: View) -> np.ndarray:
         furthest = (np.abs(view.numbers - self.middle) / self.reach).max(0, initial=1)
-        return _PENALTY * np.maximum(view.places.look_up(self.suspicions).max(0), np.log(furthest))
+        worst = np.maximum(view.places.look_up(self.suspicions).max(0), np.log(furthest))
+        for column, keys, suspicions in self.crowded:
+            np.maximum(worst, suspicions[level_codes(view.cells[:, column], keys)], out=worst)
+        return _PENALTY * worst
+
+
+def _level_suspicions(
+    cells: np.ndarray, weights: np.ndarray, rare: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a category's keys, and the suspicion of each and of a new level."""
+    keys = np.union1d(GAP_KEY, cells[~np.isnan(cells)])
+    counts = np.bincount(level_codes(cells, keys), weights, len(keys) + 1)
+    # New levels turn up about as often as levels that were seen only once.
+    is_single = (counts <= 1) & np.append(keys != GAP_KEY, True)
+    counts[is_single] = counts[is_single].sum()
+    return keys, np.log(rare / (counts + 0.5)).clip(min=0)
