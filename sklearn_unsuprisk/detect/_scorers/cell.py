@@ -78,6 +78,9 @@ def _level_suspicions(
     keys = np.union1d(GAP_KEY, cells[~np.isnan(cells)])
     counts = np.bincount(level_codes(cells, keys), weights, len(keys) + 1)
     # New levels turn up about as often as levels that were seen only once.
-    is_single = (counts <= 1) & np.append(keys != GAP_KEY, True)
+    is_level = np.append(keys != GAP_KEY, True)
+    is_single = is_level & (counts <= 1)
     counts[is_single] = counts[is_single].sum()
+    # The grid has judged the levels that recur.
+    counts[is_level & ~is_single] = rare
     return keys, np.log(rare / (counts + 0.5)).clip(min=0)
