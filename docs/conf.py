@@ -14,6 +14,6 @@ autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,
     "inherited-members": "BaseEstimator,Module,_MetadataRequester,object",
-    "exclude-members": "set_fit_request,set_partial_fit_request,set_score_request",
+    "exclude-members": "set_fit_request,set_partial_fit_request,set_score_request,set_output",
 }
 numpydoc_show_class_members = False
