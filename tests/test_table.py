@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import scale
 
+from sklearn_unsuprisk import D3REOutlierDetector, UnsupervisedRiskClassifier
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups, out_of_fold
 from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
 from sklearn_unsuprisk._table.reading import Table, check_table
@@ -110,11 +111,11 @@ def test_a_running_date_stays_beside_another_date_or_a_wild_one():
         assert read(frame)[0].kinds_by_name()["it"] == "date"
 
 
-def test_a_column_that_fills_later_in_a_stream_warns():
-    table, _ = read(beside_a_number(np.nan))
-    table.warn_of_filled_columns(beside_a_number(np.nan))
+@pytest.mark.parametrize("model", [D3REOutlierDetector(), UnsupervisedRiskClassifier(0.5)])
+def test_a_column_that_fills_later_in_a_stream_warns(model):
+    model.partial_fit(beside_a_number(np.nan)).partial_fit(beside_a_number(np.nan))
     with pytest.warns(UserWarning, match="'it' was empty"):
-        table.warn_of_filled_columns(beside_a_number(AMOUNTS))
+        model.partial_fit(beside_a_number(AMOUNTS))
 
 
 def test_polars_and_lists_read_as_pandas():

@@ -319,6 +319,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             return self
         X = check_like_fit(self, X)
         marks = _marks(known_inlier, known_outlier, X.shape[0])
+        self._table.warn_of_filled_columns(X)
         if self._reservoir_size < self.max_samples:
             warnings.warn(
                 f"`fit` kept only {self._reservoir_size} of these wide rows of each kind, and "
