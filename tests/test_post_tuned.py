@@ -133,7 +133,7 @@ def test_an_unknown_p0_keeps_the_predicted_share():
 
 def test_a_contradicted_p0_warns_with_both_figures():
     X, y = blobs(1000, p0=0.1, distance=2)
-    with pytest.warns(UserWarning, match=r"p0=0.9, .* predictions give 0.2"):
+    with pytest.warns(UserWarning, match=r"p0=0.9 for classes_\[0\], .* predictions give 0.2"):
         tune(BASE, X, p0=0.9)
     with pytest.warns(UserWarning, match="p0=0.5, .* labels .* give 0.1"):
         tune(BASE, X, y, p0=0.5)

@@ -96,7 +96,8 @@ def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) 
     n_classes, offsets = len(shares), np.zeros(len(shares))
     old, new = (np.bincount(codes, minlength=n_classes) for codes in (before, after.argmax(1)))
     least = np.ceil(np.minimum(old, (shares * len(after)).round()) / 10).astype(int)
+    second, best = np.partition(after, -2, axis=1)[:, -2:].T
     for k in np.flatnonzero(new < least):
-        behind = np.delete(after, k, axis=1).max(1) - after[:, k]
+        behind = np.where(after[:, k] == best, second, best) - after[:, k]
         offsets[k] = np.sort(behind)[least[k] - 1] + 1e-3
     return offsets

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.stats import binom
 
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._shares import as_p0
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
@@ -220,9 +219,10 @@ class Tuning:
     def _warn_if_contradicted(self) -> None:
         predicted = predicted_shares(self.logits)
         if self.shares is not None and np.abs(predicted - self.shares).sum() / 2 > 0.4:
+            k = np.argmax(self.shares - predicted)
             warnings.warn(
-                f"p0={np.round(as_p0(self.shares), 2)}, but the model's predictions give "
-                f"{np.round(as_p0(predicted), 2)}. Check that p0 follows the order of classes_.",
+                f"p0={self.shares[k]:.2g} for classes_[{k}], but the model's predictions give "
+                f"{predicted[k]:.2g}. Check that p0 follows the order of classes_.",
                 stacklevel=5,
             )
 
