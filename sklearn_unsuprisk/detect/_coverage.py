@@ -11,8 +11,9 @@ from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_shar
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import Space, View
 
-# Of the unlabeled rows, and of their more central half, that are unlike the known ones.
-_IMPLAUSIBLE_SHARE = 1 / 3
+# Of the unlabeled rows that are unlike the known ones, and how much of that share must remain
+# in their more central half.
+_IMPLAUSIBLE_SHARE, _AS_CENTRAL = 1 / 3, 0.85
 # In standard errors.
 _BEYOND_CHANCE = 4
 
@@ -29,7 +30,8 @@ def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
     anyone = np.arange(min(len(is_known), 200))[:, None]
     distances = Anchors.of(view.points, anyone, sample.trainer.device)(view.points)
     rows = is_known | (distances <= np.median(distances[~is_known]))
-    if 1 - inlier_share(held_out[rows], is_known[rows]) < _IMPLAUSIBLE_SHARE:
+    # Outliers thin out towards the centre, and inliers of another kind don't.
+    if 1 - inlier_share(held_out[rows], is_known[rows], caution=2.5) < _AS_CENTRAL * share:
         return False
     known, others = (view.places.counts(kind) / kind.sum() for kind in (is_known, ~is_known))
     encoder, gaps = view.grid.encoder, np.split(known - others, view.grid.starts[1:])
