@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import blobs, every_third_inlier, few_labels
@@ -40,6 +41,7 @@ def cases(paths):
 )
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    np.random.seed(0)  # noqa: NPY002 (what the pages' unseeded fits draw from)
     exec(compile(code_in(page), page.name, "exec"), {"__name__": __name__})
 
 
