@@ -81,7 +81,7 @@ def test_cross_validation_with_unlabeled_rows(classifier):
 def test_random_labels_overrule_a_wrong_p0(classifier):
     rows, truth = blobs(900, p0=0.2, distance=3)
     model = classifier(p0=0.7, unlabeled_label=-1, random_state=0)
-    with pytest.warns(UserWarning, match=r"p0=0.7, but the labels .* give 0.[12]"):
+    with pytest.warns(UserWarning, match=r"p0=0.7 for classes_\[0\], .* labels .* give 0.[12]"):
         model.fit(rows, first_labels(truth, 90))
     assert model.p0_ == pytest.approx(0.2, abs=0.05)
     assert model.score(rows, truth) > 0.92

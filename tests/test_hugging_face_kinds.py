@@ -80,7 +80,7 @@ def test_each_architecture_is_tuned_and_loads_in_plain_transformers(kind, tune, 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_decoder_gets_its_offset_without_a_bias(kind, tmp_path):
     model = load_model(save_classifier(tmp_path, kind))
-    tuned = tuner(model, p0=0.2, strategy="threshold").fit(TEXTS)
+    tuned = tuner(model, p0=0.2).fit(TEXTS)
     assert abs(expit(-tuned.base_decision_function(TEXTS)).mean() - 0.2) > 0.1
     assert tuned.predict_proba(TEXTS)[:, 0].mean() == pytest.approx(0.2, abs=0.02)
     assert tuned.estimator_.score.bias is None

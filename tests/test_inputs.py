@@ -162,6 +162,7 @@ def test_constant_rows_warn(case):
     with pytest.warns(ConvergenceWarning, match="same"):
         model = case.fit(np.ones_like(X), y)
     assert np.isfinite(model.score_samples(X)).all()
+    assert np.ptp(model.score_samples(np.ones_like(X))) < 1e-9
 
 
 def test_a_row_scores_the_same_alone(case):

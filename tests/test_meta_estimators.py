@@ -49,7 +49,7 @@ def test_a_pipeline_in_a_search_and_in_cross_validation(case, routing):
     assert type(case.make()).__name__ in estimator_html_repr(search.best_estimator_)
 
 
-def test_known_inliers_stacked_first_give_finite_scores():
+def test_known_inliers_stacked_first_give_sound_scores():
     known = every_third_inlier(y)
     order = np.argsort(~known, kind="stable")
     results = cross_validate(
@@ -59,7 +59,8 @@ def test_known_inliers_stacked_first_give_finite_scores():
         params={"known_inlier": known[order]},
         cv=5,
     )
-    assert np.isfinite(results["test_score"]).all()
+    assert results["test_score"][2:].min() > 0.9  # the first folds hold no outliers
+    assert np.all((results["test_score"] >= 0) & (results["test_score"] <= 1))
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_contradicted_p0_warns_with_both_figures():
     X, y = blobs(1000, p0=0.1, distance=2)
     with pytest.warns(UserWarning, match=r"p0=0.9 for classes_\[0\], .* predictions give 0.2"):
         tune(BASE, X, p0=0.9)
-    with pytest.warns(UserWarning, match="p0=0.5, .* labels .* give 0.1"):
+    with pytest.warns(UserWarning, match=r"p0=0.5 for classes_\[0\], .* labels .* give 0.1"):
         tune(BASE, X, y, p0=0.5)
 
 
@@ -161,7 +161,7 @@ def test_a_search_on_one_skewed_hump_stays_near_the_models_own_share(seed):
     X = blobs(1500, p0=0.3, distance=1, seed=seed)[0]
     X = np.expm1(X / 2)
     search = GridSearchCV(
-        PostTunedClassifier(FrozenEstimator(BASE), strategy="threshold"),
+        PostTunedClassifier(FrozenEstimator(BASE), random_state=0),
         {"p0": np.arange(1, 10) / 10},
         cv=2,
     )
@@ -173,7 +173,7 @@ def test_a_search_on_one_skewed_hump_stays_near_the_models_own_share(seed):
 def test_a_search_follows_two_clear_humps_that_have_drifted():
     base = FrozenEstimator(LogisticRegression().fit(*blobs(p0=0.5, distance=7)))
     search = GridSearchCV(
-        PostTunedClassifier(base, strategy="threshold"), {"p0": [0.4, 0.5, 0.6, 0.7]}, cv=2
+        PostTunedClassifier(base, random_state=0), {"p0": [0.4, 0.5, 0.6, 0.7]}, cv=2
     )
     assert search.fit(blobs(1500, p0=0.7, distance=7, seed=1)[0] + 1.4).best_params_ == {"p0": 0.7}
 

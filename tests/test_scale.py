@@ -5,6 +5,7 @@ import tracemalloc
 import dask.array
 import joblib
 import numpy as np
+import pandas as pd
 import torch
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -53,3 +54,15 @@ def test_a_dask_cluster_gives_the_single_process_results():
         scores = rows.map_blocks(score, drop_axis=1, meta=np.empty(0)).compute()
     assert_allclose(search.cv_results_["mean_test_score"], expected, atol=1e-3)
     assert_allclose(scores, score(X))
+
+
+def test_a_batch_of_a_categorical_costs_nothing_for_the_levels_that_it_lacks():
+    levels = pd.RangeIndex(300_000).astype(str)
+    frame = pd.DataFrame(blobs()[0]).assign(shop=pd.Categorical.from_codes([0, 1] * 200, levels))
+    frame.columns = frame.columns.astype(str)
+    model = UnsupervisedRiskClassifier(0.3, random_state=0).fit(frame)
+    tracemalloc.start()
+    model.predict(frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(levels)

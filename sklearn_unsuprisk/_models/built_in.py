@@ -62,7 +62,8 @@ class BuiltInModel(TorchModel):
     """Its rows are compared as they are read, not by what a few labels made of them."""
 
     is_network = False
-    batch_rows = 512
+    gets_checked_rows = True
+    batch_rows = 2048
 
     def __init__(self, module: nn.Module, reader: Reader, mixed_precision: bool) -> None:
         super().__init__(module, LAST_LAYER, mixed_precision)

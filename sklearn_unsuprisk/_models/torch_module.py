@@ -98,6 +98,7 @@ class TorchModel(Tunable):
     """A module whose last linear layer gives a logit for each class, or one for two."""
 
     is_network = True
+    gets_checked_rows = False
 
     def __init__(self, module: nn.Module, layer: LastLayer, mixed_precision: bool = False) -> None:
         super().__init__(module)
@@ -126,7 +127,7 @@ class TorchModel(Tunable):
 
     def _batches(self, X: Rows) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield row numbers, and the module's input for them."""
-        X = check_numeric(X)
+        X = X if self.gets_checked_rows else check_numeric(X)
         size = min(batch_rows(X, getattr(self.model, "accepts_sparse", False)), 2048)
         for start in range(0, X.shape[0], size):
             rows = np.arange(start, min(start + size, X.shape[0]))

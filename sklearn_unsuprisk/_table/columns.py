@@ -23,22 +23,23 @@ def decide_kind(column: pd.Series) -> tuple[str, str | None]:
         return NUMBER, None
     if column.dtype.kind == "M":
         return DATE, None
-    texts = _as_texts(column.dropna())
-    texts = texts[~_is_blank(texts)]
+    codes, texts = _distinct_texts(column)
+    is_filled = ~_is_blank(texts)
+    texts, counts = texts[is_filled], np.bincount(codes[codes >= 0])[is_filled]
     if texts.empty:
         return EMPTY, None
     is_declared = isinstance(column.dtype, pd.CategoricalDtype)
     numbers = {mark: _parse_numbers(texts, mark) for mark in ".,"}
-    mark = min(numbers, key=lambda mark: np.isnan(numbers[mark]).sum())
-    if not is_declared and _nearly_all(numbers[mark]):
+    mark = min(numbers, key=lambda mark: counts @ np.isnan(numbers[mark]))
+    if not is_declared and _nearly_all(numbers[mark], counts):
         return NUMBER, mark
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         guesses = [guess_datetime_format(t, first) for t in texts[:5] for first in (False, True)]
     parsed = {guess: _parse_dates(texts, guess) for guess in dict.fromkeys(guesses) if guess}
-    best = min(parsed, key=lambda guess: np.isnan(parsed[guess]).sum(), default=None)
-    if best and _nearly_all(parsed[best]) and not is_declared:
+    best = min(parsed, key=lambda guess: counts @ np.isnan(parsed[guess]), default=None)
+    if best and _nearly_all(parsed[best], counts) and not is_declared:
         return DATE, best
-    is_unique = len(texts) >= _MIN_ROWS and texts.nunique() > _NEARLY_ALL * len(texts)
+    is_unique = counts.sum() >= _MIN_ROWS and len(texts) > _NEARLY_ALL * counts.sum()
     return IDENTIFIER if is_unique else CATEGORY, None
 
 
@@ -50,8 +51,7 @@ def parse(column: pd.Series, kind: str, text_format: str | None) -> np.ndarray:
         return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
     if kind != CATEGORY and column.dtype.kind == "M":
         return _parse_dates(column, None)
-    codes, levels = pd.factorize(column)
-    texts = _as_texts(pd.Series(levels))
+    codes, texts = _distinct_texts(column)
     if kind == CATEGORY:
         return np.append(level_keys(texts), np.nan)[codes]
     if kind == NUMBER:
@@ -79,7 +79,8 @@ def level_keys(texts: pd.Series) -> np.ndarray:
 
 def common_levels(column: pd.Series, limit: int) -> list[str]:
     """Return the most frequent levels, as text."""
-    return _as_texts(column.dropna()).value_counts().index[:limit].tolist()
+    codes, texts = _distinct_texts(column)
+    return texts[np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:limit]].tolist()
 
 
 def is_identifier(values: np.ndarray, kind: str) -> bool:
@@ -106,8 +107,12 @@ def is_identifier(values: np.ndarray, kind: str) -> bool:
     return bool(by_chance > 10 and len(values) - n_distinct < (1 - _NEARLY_ALL) * by_chance)
 
 
-def _as_texts(column: pd.Series) -> pd.Series:
-    return column.astype(object).map(_as_text).astype(object)
+def _distinct_texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Return each cell's position among the distinct values, or -1, and those as text."""
+    codes, levels = pd.factorize(column)
+    if isinstance(levels, pd.CategoricalIndex):  # it still lists the levels of all other rows
+        levels = levels.categories.take(levels.codes)
+    return codes, pd.Series([_as_text(level) for level in levels.tolist()], dtype=object)
 
 
 def _as_text(value: Any) -> str:
@@ -119,8 +124,8 @@ def _is_blank(texts: pd.Series) -> np.ndarray:
     return texts.str.strip().str.lower().isin(_BLANKS).to_numpy()
 
 
-def _nearly_all(parsed: np.ndarray) -> bool:
-    return bool(np.mean(~np.isnan(parsed)) >= _NEARLY_ALL)
+def _nearly_all(parsed: np.ndarray, counts: np.ndarray) -> bool:
+    return bool(np.average(~np.isnan(parsed), weights=counts) >= _NEARLY_ALL)
 
 
 def _parse_numbers(texts: pd.Series, mark: str) -> np.ndarray:

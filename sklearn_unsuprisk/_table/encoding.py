@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -50,10 +51,12 @@ class Encoder(Part):
         widths = np.array([len(keys) + 1 for keys in self.levels], dtype=int)
         return np.r_[self.numbers, self.numbers[self.gapped], self.categories.repeat(widths)]
 
-    def __call__(self, cells: np.ndarray, limit: float = _LARGEST) -> np.ndarray:
+    def __call__(
+        self, cells: np.ndarray, limit: float = _LARGEST, order: Literal["C", "F"] = "C"
+    ) -> np.ndarray:
         """Return the encoded rows, with scaled numbers clipped at `limit`."""
         n_numbers = len(self.numbers)
-        encoded = np.zeros((len(cells), len(self.sources)))
+        encoded = np.zeros((len(cells), len(self.sources)), order=order)
         scaled = encoded[:, :n_numbers]
         with np.errstate(over="ignore"):
             values = cells if n_numbers == cells.shape[1] else cells[:, self.numbers]
@@ -97,9 +100,9 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def level_codes(cells: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Return each cell's position among the sorted `keys`, or ``len(keys)`` if it is absent."""
-    cells = np.nan_to_num(cells, nan=GAP_KEY)
-    codes = np.searchsorted(keys, cells)
-    return np.where(np.append(keys, np.nan)[codes] == cells, codes, len(keys))
+    cells = np.where(np.isnan(cells), GAP_KEY, cells)
+    codes = keys.searchsorted(cells)
+    return np.where(np.concatenate([keys, [np.nan]])[codes] == cells, codes, len(keys))
 
 
 def _common_keys(cells: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from skorch.history import History
 
 from sklearn_unsuprisk._saved.state import FORMAT_VERSION, from_plain, to_plain
 from sklearn_unsuprisk._sklearn import Interval, Options
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Trainer
 
@@ -46,7 +47,8 @@ def all_or_nothing(fit: Method) -> Method:
         resolve_device(self.device)
         before = dict(vars(self))
         try:
-            return fit(self, *args, **kwargs)
+            with one_blas_thread():
+                return fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._estimates import Estimates, with_labels, without_labels
@@ -15,6 +16,7 @@ from sklearn_unsuprisk.classify._candidates import CANDIDATES
 from sklearn_unsuprisk.classify._pool import Pooled
 
 
+@one_blas_thread()
 def assess_shift(
     model: Any,
     X: Rows,

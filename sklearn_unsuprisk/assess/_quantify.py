@@ -43,11 +43,14 @@ def quantify(
     means = members.T @ old + np.diag(counts == 0)
     shares = (_unmix(means, new.mean(0), likeliest) + likeliest) / 2
 
-    # Bootstrap of both means, by Gaussian multipliers.
-    old_noise = rng.normal(size=(_N_DRAWS, len(old))) * (members @ shares) @ (old - means[codes])
-    new_noise = rng.normal(size=(_N_DRAWS, len(new))) @ (new - new.mean(0)) / len(new)
+    # A Gaussian bootstrap of both means; R has their errors' covariance in far fewer rows.
+    errors = np.r_[
+        (members @ shares)[:, None] * (old - means[codes]), (new - new.mean(0)) / len(new)
+    ]
+    root = np.linalg.qr(errors, mode="r")
+    noise = rng.normal(size=(_N_DRAWS, len(root))) @ root
     inverse = np.linalg.solve(means @ means.T + 1e-6 * np.eye(n_classes), means).T
-    draws = (shares + (old_noise + new_noise) @ inverse).clip(0, 1)
+    draws = (shares + noise @ inverse).clip(0, 1)
     return Quantified(shares / shares.sum(), draws, probabilities)
 
 

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state, check_scalar, indexable
 from sklearn_unsuprisk._models.dispatch import is_ready
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.reading import Table, check_table
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
@@ -26,6 +27,7 @@ from sklearn_unsuprisk.classify._space import RowSpace
 _BASE_WEIGHT = 0.1
 
 
+@one_blas_thread()
 def suggest_labels(
     model: Any, X: Rows, n: int, *, random_state: int | np.random.RandomState | None = None
 ) -> np.ndarray:

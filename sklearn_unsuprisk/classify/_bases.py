@@ -132,7 +132,7 @@ def _train_perceptron(
     targets = (len(codes) * np.eye(len(classes))[codes] + 2 / len(classes)) / (len(codes) + 2)
     # Adam would learn weak components as fast as strong ones, and overfit few labels.
     sgd = partial(torch.optim.SGD, momentum=0.9, weight_decay=min(1 / (3 * len(codes)), 0.005))
-    recipe = Recipe(sgd, lr=0.3, n_steps=_n_steps(len(codes)), decays=True, max_grad_norm=1.0)
+    recipe = Recipe(sgd, 0.3, _n_steps(len(codes)), n_epochs=4, decays=True, max_grad_norm=1.0)
     net = imitate(network, RowSource(components / unit, network), targets, trainer, recipe)
 
     # Folding the scaling into the first layer leaves a plain network on unscaled rows.

@@ -5,11 +5,13 @@ from scipy.optimize import minimize
 
 # A class with a share of zero is this unlikely.
 _NEVER = 1e-9
+# With fewer, sums over the classes are faster if each class lies in one piece of memory.
+_MANY_CLASSES = 100
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     """Return probabilities; for few classes, several times faster than SciPy's."""
-    by_class = np.array(logits.T, order="C")
+    by_class = np.array(logits.T, order="C" if logits.shape[1] < _MANY_CLASSES else "K")
     by_class -= by_class.max(0)
     np.exp(by_class, out=by_class)
     by_class /= by_class.sum(0)
@@ -42,26 +44,49 @@ def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     less often than it occurs.
     """
     shares = np.maximum(shares, _NEVER)
-    by_class = np.ascontiguousarray(logits.T)
+    logits = np.asfortranarray(logits) if len(shares) < _MANY_CLASSES else logits
     offsets, steps, limits = np.zeros(len(shares)), np.zeros(len(shares)), np.full(len(shares), 3.0)
+    best = np.inf, offsets
     for _ in range(200):
-        probabilities = softmax((by_class + offsets[:, None]).T)
+        probabilities = softmax(logits + offsets)
         means = probabilities.mean(0) + 1e-300
         if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):
-            break
+            return offsets
+        best = min(best, (np.abs(means - shares).sum(), offsets), key=lambda tried: tried[0])
         # Half of each class's own Newton step, which for two classes is the whole of it.
         slopes = 1 - np.einsum("ij,ij->j", probabilities, probabilities) / (len(logits) * means)
         wanted = np.log(shares / means) / (2 * slopes).clip(1e-9, 1)
         # Saturated or tied scores make those steps wild, so each turn halves their limit.
         limits = np.where(wanted * steps < 0, np.abs(steps) / 2, 1.5 * limits).clip(min=1e-3)
         steps = wanted.clip(-limits, limits)
-        offsets += steps
+        offsets = offsets + steps
+    return best[1]
+
+
+def lifting_offsets(logits: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Return the offset that gives each class its `least` number of rows, and all that tie."""
+    offsets = np.zeros(len(least))
+    second, best = np.partition(logits, -2, axis=1)[:, -2:].T
+    for k in np.flatnonzero(np.bincount(logits.argmax(1), minlength=len(least)) < least):
+        behind = np.where(logits[:, k] == best, second, best) - logits[:, k]
+        offsets[k] = np.sort(behind)[least[k] - 1] + 1e-3
     return offsets
 
 
 def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:
     """Return the logits with the first rows' mean probabilities at the shares, if any."""
     return logits if shares is None else logits + matching_offsets(logits[:n_population], shares)
+
+
+def softening_slope(logits: np.ndarray, shares: np.ndarray) -> float:
+    """Return a factor that leaves as much in doubt as a sample's shares miss by luck.
+
+    Offsets for surer logits would force that luck on rows that are plainly of another class.
+    """
+    luck, slope = np.sqrt(shares * (1 - shares) / (2 * np.pi * len(logits))).sum(), 1.0
+    while slope > 1e-3 and 1 - softmax(slope * logits).max(1).mean() < luck:
+        slope /= 2
+    return slope
 
 
 def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import chi2
 
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._validation import Rows
@@ -48,7 +49,9 @@ def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
     """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
     gaps = softmax(logits).mean(0) - shares
     distance = np.sum(gaps**2 / shares.clip(min=1e-6))
-    return bool(distance <= _ROUGHNESS**2 / 4 + (len(shares) - 1) / (2 * len(logits)))
+    # The more classes, the more a sample's own luck would be mistaken for the model's errors.
+    by_chance = chi2.isf(1 / len(shares), len(shares) - 1) / len(logits)
+    return bool(distance <= _ROUGHNESS**2 / 4 + by_chance)
 
 
 def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
@@ -85,19 +88,3 @@ def smallest_change(
     features = Features(seen.space, fitted.landmarks)
     correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
     return Change("learn", correction=correction)
-
-
-def rescuing_offsets(before: np.ndarray, after: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return offsets that bring back each class that was predicted, is expected, and has gone.
-
-    Tied scores can leave a rare class likely nowhere, however well the model finds it. It
-    keeps a tenth of the rows that both expect, and all that tie with them.
-    """
-    n_classes, offsets = len(shares), np.zeros(len(shares))
-    old, new = (np.bincount(codes, minlength=n_classes) for codes in (before, after.argmax(1)))
-    least = np.ceil(np.minimum(old, (shares * len(after)).round()) / 10).astype(int)
-    second, best = np.partition(after, -2, axis=1)[:, -2:].T
-    for k in np.flatnonzero(new < least):
-        behind = np.where(after[:, k] == best, second, best) - after[:, k]
-        offsets[k] = np.sort(behind)[least[k] - 1] + 1e-3
-    return offsets

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-_N_NEIGHBORS = 10
+N_NEIGHBORS = 10
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ class NeighborGraph:
 
     def __init__(self, features: np.ndarray) -> None:
         self.features = features
-        n_rows, k = len(features), min(_N_NEIGHBORS, len(features) - 1)
+        n_rows, k = len(features), min(N_NEIGHBORS, len(features) - 1)
         rows = torch.tensor(features, dtype=torch.float32)
         lengths = rows.square().sum(1)
         nearest = torch.addmm(lengths, rows, rows.T, alpha=-2).fill_diagonal_(torch.inf)
@@ -34,13 +34,6 @@ class NeighborGraph:
         self.degrees = links.sum(1)
         # Multiplying by it averages each row's neighbours.
         self.walk = sparse.diags_array(1 / self.degrees) @ links
-
-    def diffuse(self, values: np.ndarray, reach: float, n_steps: int) -> np.ndarray:
-        """Return each row's mean over walks from it, which go on with probability `reach`."""
-        first = spread = self.walk @ values
-        for _ in range(n_steps):
-            spread = reach * (self.walk @ spread) + (1 - reach) * first
-        return spread
 
     def roughness(self) -> np.ndarray:
         """Return M such that ``w @ M @ w`` is half the mean squared step along a link."""

@@ -29,7 +29,7 @@ class Landmarks(Part):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Return the features, followed by each row's closeness to each landmark."""
-        distances = squared_distances(features / self.unit, self.points)
+        distances = squared_distances(features / self.unit, self.points).astype(np.float32)
         # The floor hides rounding noise at a landmark itself.
         distances = np.sqrt(np.add(distances, 1e-4, out=distances), out=distances)
         return np.hstack([features, np.exp(np.negative(distances, out=distances), out=distances)])

@@ -70,6 +70,7 @@ def minimise_linear(
         partial(torch.optim.SGD, momentum=0.8),
         lr=0.35,
         n_steps=_N_STEPS,
+        n_epochs=4,
         decays=True,
         max_grad_norm=(2 * len(starts)) ** 0.5,
     )

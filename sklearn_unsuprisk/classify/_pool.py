@@ -3,14 +3,20 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
-from sklearn_unsuprisk._shares import as_p0
 from sklearn_unsuprisk._validation import UNLABELED
-from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, softmax, stack
+from sklearn_unsuprisk.classify._calibration import (
+    centred,
+    lifting_offsets,
+    matching_offsets,
+    softmax,
+    stack,
+)
 from sklearn_unsuprisk.classify._candidates.base import AGAIN, FIRST, LAST, Candidate
 from sklearn_unsuprisk.classify._labels import LabeledScores
 from sklearn_unsuprisk.classify._problem import Problem
@@ -20,7 +26,7 @@ _ENOUGH_HELD_OUT = 300
 # No candidate may rule a class out.
 _DOUBT = 0.02
 # The prior on the weights and offsets: a precision, and a deviation.
-_FIRMNESS, _OFFSET_SPREAD = 15.0, 0.5
+_FIRMNESS, _OFFSET_SPREAD = 30.0, 0.5
 # Candidates that agree are surer together than each alone.
 _SHARPENING = 1.5
 _STAGES = (FIRST, AGAIN, LAST, LAST)
@@ -46,8 +52,8 @@ def pool(
 ) -> Pooled:
     """Combine the candidates. `pose` sets the problem up from the labels that may be seen."""
     problem = pose(codes, shares)
-    candidates = [c for c in candidates if c.prior(problem) > 0]
     prior = np.array([c.prior(problem) for c in candidates])
+    candidates, prior = list(compress(candidates, prior)), prior[prior > 0]
     prior /= prior.sum()
     proposals = _propose(problem, candidates, prior)
     rows, tried = _cross_fit(pose, problem, candidates, prior)
@@ -64,15 +70,20 @@ def pool(
     population, guess = softmax(logits[:n_population]), softmax(problem.base).mean(0)
     scores = LabeledScores(codes[rows], softmax(held_out), population, counts, guess, own)
     if shares is not None and scores.overrule(shares):
+        k = np.argmax(np.abs(shares - counts / counts.sum()))
         warnings.warn(
-            f"p0={np.round(as_p0(shares), 2)}, but the labels look like a random sample and give "
-            f"{np.round(as_p0(counts / counts.sum()), 2)}, so p0 is ignored. It follows the "
-            "order of classes_.",
+            f"p0={shares[k]:.2g} for classes_[{k}], but the labels look like a random sample and "
+            f"give {counts[k] / counts.sum():.2g}, so p0 is ignored. It follows the order of "
+            "classes_.",
             stacklevel=5,
         )
         return pool(pose, codes, None, candidates)
     if shares is None:
         logits += scores.offsets()
+        if not (problem.is_frozen or scores.look_random):
+            # Labels picked by class draw the pool to even shares; the base's majority stands.
+            given = np.bincount(problem.base[:n_population].argmax(1), minlength=len(counts))
+            logits += lifting_offsets(logits[:n_population], given * (given > n_population / 2))
     else:
         logits += matching_offsets(logits[:n_population], shares)
     accuracy = np.mean(tried.argmax(2) == codes[rows], axis=1)
@@ -127,7 +138,8 @@ def _label_folds(problem: Problem) -> list[np.ndarray]:
     groups = duplicate_groups(problem.sample.features[labeled])
     if groups.max() < len(groups) / 3:  # rows that repeat this often are values, not copies
         groups = np.arange(len(groups))
-    folds = assign_folds(groups, codes, _N_FOLDS)
+    # A fold that takes from some classes only would find each of them made less likely.
+    folds = assign_folds(groups, codes, np.clip(np.bincount(codes).max(), 2, _N_FOLDS))
     n_folds_of_class = np.bincount(np.unique(np.c_[codes, folds], axis=0)[:, 0])
     can_leave = n_folds_of_class[codes] > 1
     return [labeled[can_leave & (folds == fold)] for fold in np.unique(folds[can_leave])]

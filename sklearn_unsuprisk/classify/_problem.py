@@ -14,6 +14,7 @@ from sklearn_unsuprisk.classify._calibration import (
     matched,
     matching_offsets,
     mixture_slope,
+    softening_slope,
     softmax,
     spread_of,
     stack,
@@ -83,7 +84,8 @@ class Problem:
         self.has_labels = len(self.labeled) > 0
         self.targets = 1.0 * (self.codes[self.labeled, None] == np.arange(self.base.shape[1]))
         self.features = self.sample.features
-        self.start = self.calibrate(self.base)
+        self.slope, self.offsets = self._calibration(self.base)
+        self.start = softmax(self.slope * self.base + self.offsets)
         self.believe(self.start)
 
     def believe(self, probabilities: np.ndarray) -> None:
@@ -118,10 +120,10 @@ class Problem:
 
     def calibrate(self, logits: np.ndarray) -> np.ndarray:
         """Return probabilities for the base model's logits, under the shares and the labels."""
-        slope, offsets = self.calibration(logits)
+        slope, offsets = self._calibration(logits)
         return softmax(slope * logits + offsets)
 
-    def calibration(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
+    def _calibration(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the slope and the offsets that `calibrate` applies."""
         population, n_classes = logits[: self.sample.n_population], logits.shape[1]
         slope, offsets = 1.0, np.zeros(n_classes)
@@ -138,5 +140,6 @@ class Problem:
             weight, offsets = stack(scaled[None, self.labeled], labels, np.ones(1), 4.0, size)
             slope *= weight[0]
         if self.shares is not None:
+            slope *= softening_slope(slope * population, self.shares)
             offsets = matching_offsets(slope * population, self.shares)
         return slope, offsets

@@ -13,13 +13,12 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
 from sklearn_unsuprisk.classify._gaussians import own_logits
-from sklearn_unsuprisk.classify._graph import NeighborGraph
 from sklearn_unsuprisk.classify._linear import minimise_linear
 from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._problem import Sample
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
-_RIDGE, _SMOOTHNESS, _CUT_WEIGHT = 0.001, 0.1, 0.25
+_RIDGE, _SMOOTHNESS = 0.001, 0.1
 # Solutions within about this cost, that agree on this share of the rows, are averaged.
 _NEAR_TIE, _ALIKE = 0.03, 0.75
 _N_AXES = 20
@@ -49,7 +48,7 @@ def find_groups(
         lines = np.c_[rows[:, :3], smooth].T
         starts = np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines])
     else:
-        starts = _clustered_starts(rows, smooth, graph, shares, trainer)
+        starts = _clustered_starts(rows, smooth, shares, trainer)
     problem = RiskProblem(
         UnsupervisedRiskLoss(shares, loss),
         np.r_[: sample.n_population, len(rows) : len(rows) + len(more)],
@@ -59,8 +58,7 @@ def find_groups(
     solutions = minimise_linear(np.r_[rows, more / unit], starts, penalty, problem, trainer)
     scores = [head(rows) for head in solutions.heads]
     splits = [_split(own, shares) for own in scores]
-    cuts = np.array([graph.parted(split.argmax(1)).mean() for split in splits])
-    costs = solutions.objectives + _CUT_WEIGHT * 2 * cuts / (1 - shares @ shares)
+    costs = solutions.objectives
     # Equal shares tie each start with its mirror image; rounding must not pick between them.
     best = int(np.argmax(costs <= costs.min() + 1e-4))
     agreement = np.array([np.sum(split * splits[best]) for split in splits]) / len(rows)
@@ -81,20 +79,17 @@ def find_groups(
 
 
 def _clustered_starts(
-    rows: np.ndarray, smooth: np.ndarray, graph: NeighborGraph, shares: np.ndarray, trainer: Trainer
+    rows: np.ndarray, smooth: np.ndarray, shares: np.ndarray, trainer: Trainer
 ) -> np.ndarray:
     """Cluster the components and the graph's smoothest functions, and return the best two."""
     n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
     views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
-    for view in 2 * views:
+    for view in views:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
         by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
         order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
-        members = _split(-np.square(clusters.transform(view))[:, order], shares)
-        for _ in range(3):
-            members = _split(graph.diffuse(members, reach=0.9, n_steps=8), shares)
-        starts.append(members)
+        starts.append(_split(-np.square(clusters.transform(view))[:, order], shares))
     starts.sort(key=lambda members: -_gaussian_gain(rows[:, :_N_AXES], members))
     return np.array(starts[:2])
 

@@ -1,10 +1,12 @@
-"""Extremely randomised trees that are grown, asked and dropped one at a time."""
+"""Extremely randomised trees that are grown, asked and dropped a few at a time."""
 
 import warnings
 
 import numpy as np
 from sklearn import config_context
 from sklearn.tree import ExtraTreeClassifier
+
+from sklearn_unsuprisk._threads import threaded_map
 
 
 def tree_votes(
@@ -20,13 +22,18 @@ def tree_votes(
 ) -> np.ndarray:
     """Return the trees' summed probabilities for the `asked` rows."""
     rows, asked = np.asfortranarray(rows, np.float32), np.ascontiguousarray(asked, np.float32)
-    votes, seeds = np.zeros((len(asked), n_classes)), np.random.RandomState(rng.integers(2**31))
-    # A forest's checks and copies cost more than trees this small do.
-    with config_context(skip_parameter_validation=True), warnings.catch_warnings():
+
+    def ask_one(seed: int) -> np.ndarray:
+        tree = ExtraTreeClassifier(
+            min_samples_leaf=min_leaf, max_features=max_features, random_state=seed
+        )
+        # A forest's checks and copies cost more than trees this small do.
+        with config_context(skip_parameter_validation=True):
+            tree.fit(rows, codes, weights, check_input=False)
+        return tree.predict_proba(asked, check_input=False)
+
+    votes = np.zeros((len(asked), n_classes))
+    with threaded_map(n_trees) as apply, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes is greater than 50%")
-        for _ in range(n_trees):
-            tree = ExtraTreeClassifier(
-                min_samples_leaf=min_leaf, max_features=max_features, random_state=seeds
-            ).fit(rows, codes, weights, check_input=False)
-            votes[:, tree.classes_] += tree.predict_proba(asked, check_input=False)
+        votes[:, np.unique(codes)] = sum(apply(ask_one, rng.integers(2**31, size=n_trees)))
     return votes

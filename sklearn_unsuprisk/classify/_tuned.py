@@ -1,5 +1,6 @@
 """A model together with whatever tuning didn't fit into it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,10 +15,14 @@ from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._saved.state import from_plain, to_plain
 from sklearn_unsuprisk._table.reading import check_table
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import as_decision
 from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._heads import Features
+
+# So few rows' closeness to the landmarks stays in the CPU's cache.
+_CACHED_ROWS = 512
 
 
 @dataclass
@@ -35,9 +40,9 @@ class Correction(Part):
         if self.features is None:
             return self.slope * logits + self.head.bias
         rows = logits if self.reads_logits else check_table(inputs)
-        return self.slope * logits + self.head(
-            self.features.of_cells(self.features.space.table.read(rows))
-        )
+        cells, starts = self.features.space.table.read(rows), range(0, len(logits), _CACHED_ROWS)
+        parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
+        return self.slope * logits + np.concatenate(parts)
 
 
 @dataclass
@@ -76,7 +81,8 @@ class TunedModel(Part):
             logits = model.logits(inputs)
             return logits if self.correction is None else self.correction(logits, inputs)
 
-        return model.map_inputs(of_batch, X)
+        with nullcontext() if self.layer is None else one_blas_thread():
+            return model.map_inputs(of_batch, X)
 
 
 class CorrectedClassifier(ClassifierMixin, BaseEstimator):

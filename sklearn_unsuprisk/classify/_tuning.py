@@ -14,16 +14,16 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
 from sklearn_unsuprisk.classify._base import draw_rows, population_rows, predicted_shares
 from sklearn_unsuprisk.classify._bases import BaseTraining
-from sklearn_unsuprisk.classify._calibration import matching_offsets, softmax
-from sklearn_unsuprisk.classify._candidates import CANDIDATES, model, risk
+from sklearn_unsuprisk.classify._calibration import lifting_offsets, matching_offsets, softmax
+from sklearn_unsuprisk.classify._candidates import CANDIDATES, mixture, model, risk
 from sklearn_unsuprisk.classify._candidates.base import Candidate
 from sklearn_unsuprisk.classify._changes import (
     Change,
     agrees,
-    rescuing_offsets,
     smallest_change,
     threshold_change,
 )
+from sklearn_unsuprisk.classify._graph import N_NEIGHBORS
 from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._pool import Pooled, pool
 from sklearn_unsuprisk.classify._problem import Problem
@@ -129,12 +129,9 @@ class Tuning:
         if not candidates:
             shares = predicted_shares(self.logits) if self.shares is None else self.shares
             return Outcome("keep", shares, _only("model"))
-        learns = self.has_labels and strategy == "auto"
-        problem = (
-            None if learns else self._pose(self.codes[self.sampled].clip(max=UNLABELED), shares)
-        )
-        if problem and [c.name for c in candidates if c.prior(problem)] == ["model"]:
-            change = threshold_change(self.seen, *problem.calibration(problem.base))
+        if candidates == [model.CANDIDATE]:
+            problem = self._pose_unlabeled(shares)
+            change = threshold_change(self.seen, problem.slope, problem.offsets)
             outcome = Outcome(change.action, problem.believed_shares, _only("model"))
         else:
             pooled = self.pool(candidates, shares)
@@ -161,14 +158,21 @@ class Tuning:
             return [], None
         is_close = self.seen.model.gives_log_odds and agrees(self.logits, self.shares)
         shares = softmax(self.logits).mean(0) if is_close else self.shares
+        offsets_alone = [] if is_close else [model.CANDIDATE]
+        if len(shares) * N_NEIGHBORS > self.n_population:  # classes too small to have a shape
+            return offsets_alone, shares
         if self.reference is not None:
-            if self.seen.has_drifted(shares, self.trainer.rng):
-                return CANDIDATES, shares
-            return [] if is_close else [model.CANDIDATE], shares
-        is_suited = risk.suits(self.seen.sample, len(shares))
-        if is_close:  # nothing shows that the model is wrong, so only the risk may refine it
-            return [model.CANDIDATE, risk.CANDIDATE] if is_suited else [], shares
-        return CANDIDATES, shares
+            has_drifted = self.seen.has_drifted(shares, self.trainer.rng)
+            return CANDIDATES if has_drifted else offsets_alone, shares
+        if risk.suits(self.seen.sample, len(shares)):
+            return [model.CANDIDATE, risk.CANDIDATE], shares
+        # Between two classes, the rows' shape misleads as often as it helps.
+        may_bend = len(shares) > 2 and not is_close
+        is_astray = may_bend and mixture.finds_model_astray(self._pose_unlabeled(shares))
+        return CANDIDATES if is_astray else offsets_alone, shares
+
+    def _pose_unlabeled(self, shares: np.ndarray | None) -> Problem:
+        return self._pose(self.codes[self.sampled].clip(max=UNLABELED), shares)
 
     def _place(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""
@@ -184,7 +188,12 @@ class Tuning:
                 both = seen.model.map_inputs(old_and_new, take_rows(self.X, self.others))
                 before, after = np.r_[before, both[:, 0].astype(int)], np.r_[after, both[:, 1:]]
             offsets = matching_offsets(after, shares)
-            offsets += rescuing_offsets(before, after + offsets, shares)
+            # Tied scores can leave a rare class likely nowhere, however well the model finds it.
+            # It keeps a tenth of the rows that both the model and the shares expect.
+            expected = np.minimum(
+                np.bincount(before, minlength=len(shares)), (shares * len(after)).round()
+            )
+            offsets += lifting_offsets(after + offsets, np.ceil(expected / 10).astype(int))
             change.shift(offsets)
             after = after + offsets
         return float(np.mean(after.argmax(1) != before))

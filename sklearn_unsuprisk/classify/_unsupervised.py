@@ -16,6 +16,7 @@ from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_share
 from sklearn_unsuprisk._sklearn import StrOptions
 from sklearn_unsuprisk._table.reading import Table, check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import Reservoir, add_rows, is_stale, mark_used
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import (
@@ -395,6 +396,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self.slope_ = self.slope_ + share * (slope - self.slope_)
         self.threshold_ = self.threshold_ + share * (threshold - self.threshold_)
 
+    @one_blas_thread()
     def _map(
         self, function: Callable[[Rows], Any], X: Rows, table: Table, rows: np.ndarray | None = None
     ) -> np.ndarray:

@@ -77,11 +77,15 @@ class Anchors(Part):
         ]
         return torch.cat(nearest, dim=1).cpu().numpy()
 
+    @cached_property
+    def _by_column(self) -> tuple[sparse.csr_array, np.ndarray]:
+        return (-2 * self.rows).T.tocsr(), self.rows.power(2).sum(1)
+
     def _sparse(self, points: sparse.csr_array) -> np.ndarray:
-        columns, lengths = (-2 * self.rows).T.tocsr(), self.rows.power(2).sum(1)
+        columns, lengths = self._by_column
         nearest = []
-        for start in range(0, points.shape[0], 256):
-            block = (points[start : start + 256] @ columns).toarray()
+        for start in range(0, points.shape[0], 512):
+            block = (points[start : start + 512] @ columns).toarray()
             block += lengths
             nearest.append(block.reshape(len(block), self.n_groups, -1).min(2))
         return np.concatenate(nearest).T

@@ -1,6 +1,6 @@
 """Put the scorers on one scale, and weigh them without labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -17,8 +17,6 @@ from sklearn_unsuprisk.detect._scorers.base import Scorer
 
 # A scorer's log weight per standard error of evidence.
 _STRENGTH = 0.3
-# Standard errors of evidence that chance explains.
-_NOISE = 3.0
 # Standard errors of excess among the oddest rows, and the share of its prior that a ratio keeps.
 _BELIEF = [2.0, 3.0], [0.15, 1.0]
 # Real tails are heavier than a Gaussian's, so from here the surprise grows along its tangent.
@@ -78,14 +76,6 @@ class Blend(Part):
         evidence = Evidence.weigh([kind.name for kind in priors], figures, prior, _STRENGTH)
         unconfirmed = uses_confirmed.any() * prior * ~uses_confirmed / prior[~uses_confirmed].sum()
         return cls(evidence, unconfirmed, center, spread, extrapolates & ~is_penalty, is_penalty)
-
-    def for_final_fit(self, fold_share: float) -> "Blend":
-        """Return the blend for scorers that saw all rows, rather than a `fold_share` of them.
-
-        One that found no outliers to learn from gives pure noise, whose variance falls in step.
-        """
-        is_noise = ~self.extrapolates & (self.evidence.held_out < _NOISE)
-        return replace(self, spread=self.spread * np.where(is_noise, fold_share**0.5, 1))
 
     def __call__(self, terms: np.ndarray) -> np.ndarray:
         """Return scores that are higher for inliers, and about 0 for a typical one."""

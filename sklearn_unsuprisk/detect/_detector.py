@@ -19,6 +19,7 @@ from torch import nn
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
 from sklearn_unsuprisk._table import reservoir
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
+from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
@@ -456,6 +457,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         check_is_fitted(self)
         return self._map(self._score, check_like_fit(self, X))
 
+    @one_blas_thread()
     def explain(self, X: Rows) -> pd.DataFrame:
         """Return each column's contribution to each row's score.
 
@@ -478,6 +480,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         rows = check_like_fit(self, X) if count_rows(X) else X
         return self._explainer(rows).contributions().set_axis(_index_of(X))
 
+    @one_blas_thread()
     def review(
         self, X: Rows, *, fdr: float | None = None, n_explained: int | None = None
     ) -> pd.DataFrame:

@@ -99,7 +99,7 @@ class Grid(Part):
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
         """Return the scaled numbers, then flags for gaps and levels."""
-        encoded, constant = self.encoder(cells), self._constant
+        encoded, constant = self.encoder(cells, order="F"), self._constant
         if len(constant):
             changes = encoded[:, constant].clip(-_FLAG_DEVIATIONS, _FLAG_DEVIATIONS)
             encoded[:, constant] = np.trunc(changes)
@@ -110,7 +110,7 @@ class Grid(Part):
         slots = np.empty((len(self.sizes), len(cells)), dtype=np.intp)
         weights, n_numbers = np.zeros(slots.shape), self.n_numbers
         # Counting beats a binary search among so few knots.
-        n_below = (numbers >= self._inner).view(np.uint8).sum(0, dtype=np.uint8)
+        n_below = (numbers.astype(np.float32) >= self._inner).view(np.uint8).sum(0, dtype=np.uint8)
         own = np.add(n_below, self.starts[:n_numbers, None] + 1, out=slots[:n_numbers])
         beyond = (numbers - self._values.take(own)) / self._steps.take(own)
         beyond.clip(0, 1, out=weights[:n_numbers])
@@ -130,7 +130,7 @@ class Grid(Part):
     def _inner(self) -> np.ndarray:
         """The knots that have another on both sides, of shape (n_knots, n_numbers, 1)."""
         inner = np.where(np.isfinite(self.knots[:, 2:]), self.knots[:, 1:-1], np.inf)
-        return np.ascontiguousarray(inner.T[..., None])
+        return np.ascontiguousarray(inner.T[..., None], dtype=np.float32)
 
     @cached_property
     def _values(self) -> np.ndarray:

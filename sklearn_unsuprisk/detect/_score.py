@@ -176,4 +176,4 @@ def _cross_fit_blend(
         )
 
     held_out = out_of_fold(lambda train, test: fit(train)(terms[:, test]), folds)
-    return fit(slice(None)).for_final_fit(1 - 1 / N_FOLDS), held_out
+    return fit(slice(None)), held_out

@@ -43,10 +43,10 @@ class View:
         """A table's scaled numbers, then its flags for gaps and levels."""
         return self.grid.encode(self.cells)
 
-    @cached_property
+    @property
     def by_column(self) -> np.ndarray:
         """The same, of shape (n_encoded, n_rows)."""
-        return np.ascontiguousarray(self.encoded.T)
+        return self.encoded.T
 
     @property
     def numbers(self) -> np.ndarray:

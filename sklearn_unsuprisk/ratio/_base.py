@@ -5,19 +5,21 @@ from numbers import Integral
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
 from sklearn.utils import Tags
 from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._threads import threaded_map
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, batch_rows
 from sklearn_unsuprisk._validation import Rows
 
 # A table's many passes are faster on batches that stay in the CPU's cache.
-_CACHED_VALUES = 2**15
-_BATCHES_PER_READ = 32
+_CACHED_VALUES = 2**16
+_BATCHES_PER_READ = 4
 
 
 class RatioEstimator(TorchEstimator):
@@ -52,10 +54,17 @@ class RatioEstimator(TorchEstimator):
         # Reading a frame costs pandas a fixed time per column and call.
         read = size * (_BATCHES_PER_READ if isinstance(X, pd.DataFrame) else 1)
         results = np.empty(X.shape[0] if rows is None else len(rows))
-        for start in range(0, len(results), read):
+
+        def fill(start: int) -> None:
             part = slice(start, start + read)
             cells = self._cells(X, part if rows is None else rows[part])
             results[part] = in_batches(function, cells, size)
+
+        starts = range(0, len(results), read)
+        # A user's module may not be safe in threads, and a GPU has no use for them.
+        is_on_cpu = str(self.device) == "cpu" or not torch.cuda.is_available()
+        with threaded_map(len(starts) if is_on_cpu and self.module is None else 1) as apply:
+            list(apply(fill, starts))
         return results
 
     def __sklearn_tags__(self) -> Tags:

@@ -26,10 +26,12 @@ from sklearn_unsuprisk.ratio._base import RatioEstimator
 from sklearn_unsuprisk.ratio._inputs import NetworkInput
 from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings, mean_output
 
-# Weights must be smooth, so few bins.
-_TABLE = TableSettings(
-    Recipe(adamw(0.3), lr=1e-2, n_steps=400, n_epochs=8, decays=True), max_bins=2, sparsity=0.01
-)
+
+def _table_settings(n_rows: int) -> TableSettings:
+    """Weights must be smooth, so few bins. Few rows have less to teach: fewer, longer steps."""
+    n_steps = int(np.clip(n_rows // 8, 60, 400))
+    recipe = Recipe(adamw(0.3), min(4 / n_steps, 0.05), n_steps, max(n_steps // 50, 4), decays=True)
+    return TableSettings(recipe, max_bins=2, sparsity=0.01)
 
 
 class DensityRatioEstimator(RatioEstimator):
@@ -221,7 +223,7 @@ class DensityRatioEstimator(RatioEstimator):
                 groups,
                 criterion,
                 self._quality,
-                _TABLE,
+                _table_settings(len(groups)),
             )
             self.net_, held_out, _ = problem.solve(self.module, self.n_folds, trainer)
 

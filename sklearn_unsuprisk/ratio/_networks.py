@@ -20,8 +20,8 @@ _BIN_BUDGET = 400
 class FoldMLPs(PlainModule):
     """Small perceptrons for scaled tables, as batched matrix products.
 
-    Beside each column they see its position within each of its quantile bins, which
-    lets them form sharp steps as trees do.
+    Beside each of the first `n_binned` columns they see its position within each of its
+    quantile bins, which lets them form sharp steps as trees do. The other columns are flags.
     """
 
     bin_start: Tensor
@@ -30,13 +30,22 @@ class FoldMLPs(PlainModule):
     # While training, how much of each column the networks get to see.
     emphasis: Tensor | None
 
-    def __init__(self, n_features: int, n_bins: int, n_folds: int, width: int = 64) -> None:
-        super().__init__(n_features=n_features, n_bins=n_bins, n_folds=n_folds, width=width)
-        self.n_folds = n_folds
+    def __init__(
+        self,
+        n_features: int,
+        n_bins: int,
+        n_folds: int,
+        width: int = 64,
+        n_binned: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_features=n_features, n_bins=n_bins, n_folds=n_folds, width=width, n_binned=n_binned
+        )
+        self.n_folds, self.n_binned = n_folds, n_features if n_binned is None else n_binned
         for name in ("bin_start", "bin_slope", "bin_mean"):
-            self.register_buffer(name, torch.zeros(n_bins, n_features))
+            self.register_buffer(name, torch.zeros(n_bins, self.n_binned))
         self.register_buffer("emphasis", None, persistent=False)
-        shapes = list(pairwise([n_features * (1 + n_bins), width, width // 2, 1]))
+        shapes = list(pairwise([n_features + n_bins * self.n_binned, width, width // 2, 1]))
         self.weights = nn.ParameterList(
             torch.empty(n_folds, n_in, n_out).uniform_(-1, 1) / math.sqrt(n_in)
             for n_in, n_out in shapes
@@ -44,11 +53,13 @@ class FoldMLPs(PlainModule):
         self.biases = nn.ParameterList(torch.zeros(n_folds, 1, n_out) for _, n_out in shapes)
 
     @classmethod
-    def for_table(cls, shuffled: np.ndarray, max_bins: int, n_folds: int, width: int) -> "FoldMLPs":
+    def for_table(
+        cls, shuffled: np.ndarray, n_binned: int, max_bins: int, n_folds: int, width: int
+    ) -> "FoldMLPs":
         """Return untrained networks whose bins suit the scaled rows."""
-        sample, n_features = shuffled[:4000], shuffled.shape[1]
-        n_bins = min(max_bins, _BIN_BUDGET // n_features)
-        self = cls(n_features, n_bins, n_folds, width)
+        sample, n_features = shuffled[:4000, :n_binned], shuffled.shape[1]
+        n_bins = min(max_bins, _BIN_BUDGET // max(n_binned, 1))
+        self = cls(n_features, n_bins, n_folds, width, n_binned)
         edges = np.quantile(sample, np.linspace(0, 1, n_bins + 1), axis=0)
         widths = np.diff(edges, axis=0)
         self.bin_start.copy_(torch.tensor(edges[:-1]))
@@ -60,8 +71,11 @@ class FoldMLPs(PlainModule):
         return (rows[:, None] - self.bin_start).mul_(self.bin_slope).clamp_(0, 2)
 
     def _encode(self, rows: Tensor) -> Tensor:
-        squashed = rows.abs().log1p_().copysign_(rows)
-        return torch.cat([squashed, self._bins(rows).sub_(self.bin_mean).flatten(1)], dim=1)
+        numbers, flags = rows[:, : self.n_binned], rows[:, self.n_binned :]
+        squashed = numbers.abs().log1p_().copysign_(numbers)
+        return torch.cat(
+            [squashed, flags, self._bins(numbers).sub_(self.bin_mean).flatten(1)], dim=1
+        )
 
     def absorb_emphasis(self) -> None:
         """Move the emphasis into the weights."""
@@ -75,8 +89,9 @@ class FoldMLPs(PlainModule):
 
     def _from_first_layer(self, hidden: Tensor) -> Tensor:
         # Shape (n_folds, units, rows): products are a third faster with the rows last.
-        hidden = hidden.add_(self.biases[0].mT)
-        for weight, bias in zip(list(self.weights)[1:], list(self.biases)[1:], strict=True):
+        (_, *weights), (first, *biases) = self.weights, self.biases
+        hidden = hidden.add_(first.mT)
+        for weight, bias in zip(weights, biases, strict=True):
             hidden = torch.baddbmm(bias.mT, weight.mT, hidden.relu_())
         return hidden[:, 0]
 

@@ -42,6 +42,7 @@ class TableSettings(NamedTuple):
     # A group lasso that silences irrelevant columns.
     sparsity: float = 0.0
     width: int = 64
+    n_folds: int = 5
 
 
 @dataclass
@@ -60,13 +61,15 @@ class RatioProblem:
     table: TableSettings
     # Estimates the upper bound from the same; None keeps the criterion's.
     bound_from: Callable[[np.ndarray, np.ndarray], float] | None = None
+    # How many of the first columns get bins, which do nothing for flags; None for all.
+    n_binned: int | None = None
 
     def solve(
         self, module: Any, n_folds: int | None, trainer: Trainer
     ) -> tuple[Net, np.ndarray, np.ndarray]:
         """Return the trained net, and each row's out-of-fold output and fold."""
         inputs, samples = self.inputs, (self.is_numerator, ~self.is_numerator)
-        n_folds = n_folds or (3 if self.kind in ("module", "image") else 5)
+        n_folds = n_folds or (3 if self.kind in ("module", "image") else self.table.n_folds)
         n_folds = int(min(n_folds, *map(np.sum, samples)))
         folds = assign_folds(self.groups, self.is_numerator, n_folds)
         if len(set(folds)) < n_folds or any(np.ptp(folds[own]) == 0 for own in samples):
@@ -115,7 +118,10 @@ class RatioProblem:
         if self.kind == "image":
             members = [default_network(self.inputs.shape[1:]) for _ in range(n_folds)]
             return FoldCopies(members).to(trainer.device), _IMAGE_RECIPE
-        networks = FoldMLPs.for_table(self.inputs, self.table.max_bins, n_folds, self.table.width)
+        n_binned = self.inputs.shape[1] if self.n_binned is None else self.n_binned
+        networks = FoldMLPs.for_table(
+            self.inputs, n_binned, self.table.max_bins, n_folds, self.table.width
+        )
         if self.table.sparsity:
             networks.emphasis = torch.tensor(_emphasis(self.inputs, self.is_numerator)).float()
         return networks.to(trainer.device), self.table.recipe

@@ -21,13 +21,3 @@ class Candidate:
     # Its weight before any evidence, where the base model has 1. With 0 it isn't run.
     prior: Callable[[Problem], float]
     stages: tuple[int, ...] = (FIRST,)
-
-
-def sharpening_prior(problem: Problem) -> float:
-    """With nothing but shares to go by, the rows' shape must not outvote the model.
-
-    Between two classes it then misleads as often as it helps.
-    """
-    if problem.has_labels or problem.sample.reference:
-        return 1.0
-    return 0.5 if problem.base.shape[1] > 2 else 0.0

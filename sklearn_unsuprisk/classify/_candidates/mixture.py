@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from sklearn_unsuprisk.classify._candidates.base import LAST, Candidate, sharpening_prior
+from sklearn_unsuprisk.classify._candidates.base import LAST, Candidate
 from sklearn_unsuprisk.classify._gaussians import shared_logits
 from sklearn_unsuprisk.classify._problem import Problem
 
 _RIDGE = 0.3
 _N_STEPS = 3
+_CLEANER = 0.75
 
 
 def propose(problem: Problem) -> np.ndarray:
@@ -21,4 +22,15 @@ def propose(problem: Problem) -> np.ndarray:
     return proposed
 
 
-CANDIDATE = Candidate("mixture", propose, sharpening_prior, (LAST,))
+def finds_model_astray(problem: Problem) -> bool:
+    """Whether the Gaussians part clearly fewer neighbours than the model's classes do.
+
+    They are cruder than most models, so they harm one whose boundaries are still right.
+    """
+    own, models = (
+        problem.graph.parted(p.argmax(1)).mean() for p in (propose(problem), problem.start)
+    )
+    return bool(own < _CLEANER * models)
+
+
+CANDIDATE = Candidate("mixture", propose, lambda problem: 1.0, (LAST,))

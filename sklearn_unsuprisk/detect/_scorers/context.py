@@ -75,7 +75,9 @@ class ContextScorer(Scorer):
         )
         usual = self.shares[slots]
         change = np.maximum(changes.gather(1, index).numpy(), -usual)
-        change, usual = (np.add(*np.hsplit(part * weights, 2)) for part in (change, usual))
+        change, usual = (
+            (part * weights).reshape(len(slots), 2, -1).sum(1) for part in (change, usual)
+        )
         return self.rarity(view) - np.log1p((1 - _DOUBT) * change / usual, dtype=float).sum(1)
 
 

@@ -20,8 +20,12 @@ from sklearn_unsuprisk.ratio._training import RatioProblem, TableSettings, mean_
 # Outliers are few, so longer or freer training learns noise. Beside other scorers, a
 # fraction of what the ratio needs alone does as well.
 _ALONE = TableSettings(Recipe(adamw(7.0), 5e-3, 150, 3, decays=True), max_bins=4)
-_NARROW = TableSettings(Recipe(adamw(3.0), 1.5e-2, 60, 2, decays=True), max_bins=4, width=32)
-_WIDE = TableSettings(Recipe(adamw(3.0), 1e-2, 100, 3, decays=True), max_bins=0, width=32)
+_NARROW = TableSettings(
+    Recipe(adamw(3.0), 1.5e-2, 60, 2, decays=True), max_bins=4, width=32, n_folds=3
+)
+_WIDE = TableSettings(
+    Recipe(adamw(3.0), 1e-2, 100, 3, decays=True), max_bins=0, width=32, n_folds=3
+)
 # Any true bound is valid, and a loose one trains more steadily than a tight one.
 _BOUND_SLACK = 1.6
 
@@ -73,6 +77,7 @@ class RatioScorer(Scorer):
             separation,
             (_NARROW if sample.is_narrow else _WIDE) if settings.is_blended else _ALONE,
             bound_from=_bound_from if is_auto else None,
+            n_binned=len(encode.encoder.numbers) if encode.encoder else None,
         )
         net, output, folds = problem.solve(settings.module, settings.n_folds, trainer)
         # Networks drift apart by a constant, which would pass for spread among the inliers.

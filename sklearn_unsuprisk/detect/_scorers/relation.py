@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from sklearn_unsuprisk._table.vectors import LARGEST
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
@@ -43,4 +44,6 @@ class RelationScorer(Scorer):
 
     def __call__(self, view: View) -> np.ndarray:
         misses = self.weights @ view.by_column[:_MAX_ENCODED] - self.offsets
-        return np.log1p(misses**2 / 4).sum(0)
+        # Logarithms are several times faster in float32.
+        sizes = np.square(misses.clip(-LARGEST, LARGEST, out=misses), dtype=np.float32)
+        return np.log(1 + sizes / 4).sum(0, dtype=float)

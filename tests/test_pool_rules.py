@@ -1,0 +1,141 @@
+"""Each rule of the classifiers' pool, on data that needs it."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import shuffle
+from support import blobs, few_labels, first_labels, many_blobs
+
+from sklearn_unsuprisk import PostTunedClassifier, UnsupervisedRiskClassifier
+from sklearn_unsuprisk.classify import _tuning
+from sklearn_unsuprisk.classify._candidates import trees
+
+DIGITS = load_digits(return_X_y=True)
+
+
+def tuner(base=None, **params):
+    base = LogisticRegression(max_iter=1000) if base is None else FrozenEstimator(base)
+    return PostTunedClassifier(base, unlabeled_label=-1, random_state=0, **params)
+
+
+def held_out(model, name):
+    return model.evidence_["held_out"][model.evidence_["name"].index(name)]
+
+
+def test_two_labels_a_class_dont_shrink_a_dominant_class():
+    gains = []
+    for digit in range(8):
+        X, y = shuffle(*DIGITS, random_state=digit, n_samples=700)
+        X, y = X / 16, (y == digit).astype(int)
+        few = few_labels(y, 2)
+        alone = LogisticRegression().fit(X[few >= 0], few[few >= 0]).score(X, y)
+        gains.append(tuner().fit(X, few).score(X, y) - alone)
+    assert min(gains) > -0.04 and np.mean(gains) > 0.02
+
+
+def test_every_trial_fit_sees_the_classes_in_the_same_balance():
+    counts = []
+
+    class Counting(LogisticRegression):
+        def fit(self, X, y):
+            counts.append(np.bincount(y).tolist())
+            return super().fit(X, y)
+
+    X, y = blobs()
+    PostTunedClassifier(Counting(), unlabeled_label=-1, random_state=0).fit(X, few_labels(y, 2))
+    assert counts == [[2, 2], [1, 1], [1, 1]]
+
+
+def test_new_shares_of_many_classes_dont_bend_a_forest_that_is_right():
+    X, y = shuffle(*DIGITS, random_state=0)
+    forest = RandomForestClassifier(50, random_state=0).fit(X[:600], y[:600])
+    rows = 600 + np.flatnonzero(np.random.default_rng(0).random(len(y) - 600) < (y[600:] + 3) / 12)
+    X, y = X[rows], y[rows]
+    tuned = tuner(forest, p0=np.bincount(y) / len(y)).fit(X[::2])
+    assert tuned.score(X[1::2], y[1::2]) > forest.score(X[1::2], y[1::2]) - 0.02
+
+
+def hundreds_of_classes(drift):
+    """A model that is sure of itself, the true shares, and three new rows a class."""
+    rng = np.random.default_rng(0)
+    centers, shares = rng.normal(size=(300, 64)), rng.dirichlet(np.full(300, 5))
+    y_old, y = np.arange(3000) % 300, rng.choice(300, 2900, p=shares)
+    X_old, X = (centers[labels] + rng.normal(size=(len(labels), 64)) for labels in (y_old, y))
+    return LinearDiscriminantAnalysis().fit(X_old, y_old), shares, X + drift, y, (X_old, y_old)
+
+
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_samples_luck_among_hundreds_of_classes_is_no_reason_to_change(has_reference):
+    model, shares, X, _, reference = hundreds_of_classes(drift=0.3)
+    tuned = tuner(model, p0=shares).fit(X[:900], reference=reference if has_reference else None)
+    assert tuned.action_ == "keep"
+
+
+def test_offsets_for_hundreds_of_classes_mend_a_drift():
+    model, shares, X, y, _ = hundreds_of_classes(drift=1.5)
+    tuned = tuner(model, p0=shares).fit(X[:900])
+    assert model.score(X[900:], y[900:]) < 0.8 and tuned.score(X[900:], y[900:]) > 0.95
+
+
+def test_classes_whose_labels_lie_well_dont_swallow_the_others():
+    # All ten digits are equally common.
+    spreads = []
+    for seed in range(4):
+        X, y = shuffle(*DIGITS, random_state=seed, n_samples=600)
+        spreads.append(np.bincount(tuner().fit(X, few_labels(y, 2)).predict(X)).std())
+    assert np.mean(spreads) < 22
+
+
+def test_skewed_columns_are_evened_out_before_rows_are_compared():
+    X, y = many_blobs()
+    model = tuner().fit(np.exp(1.5 * X), few_labels(y, 20))
+    assert min(held_out(model, "mixture"), held_out(model, "spreading")) > 0.9
+
+
+def test_labels_spread_past_directions_that_vary_within_the_classes():
+    X, y = many_blobs(distance=4, n_features=12)
+    rng = np.random.default_rng(0)
+    X = X + 3 * rng.normal(size=(len(X), 4)) @ rng.normal(size=(4, 12))
+    assert held_out(tuner().fit(X, first_labels(y, 90)), "spreading") > 0.52
+
+
+def test_ranks_learn_a_step_in_one_column_among_others():
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    y = (np.abs(X[:, 0]) > 0.7).astype(int)
+    assert tuner().fit(X, first_labels(y, 100)).score(X, y) > 0.93
+
+
+@pytest.mark.filterwarnings("ignore:p0=")
+def test_trees_on_the_reference_also_see_the_rows_in_its_units(monkeypatch):
+    monkeypatch.setattr(_tuning, "CANDIDATES", [trees.CANDIDATE])
+    old, (X, y) = blobs(p0=0.5), blobs(p0=0.5, seed=1)
+    model, X = LogisticRegression().fit(*old), X + np.array([4, 4, 4, 4, 4])
+    assert tuner(model, p0=0.5).fit(X, reference=old).score(X, y) > 0.95
+
+
+def test_labels_set_the_offsets_of_a_frozen_model():
+    model = LogisticRegression().fit(*blobs(p0=0.5))
+    X, y = blobs(p0=0.5, seed=1)
+    tuned = tuner(model).fit(X + 1.5, first_labels(y, 40))
+    assert held_out(tuned, "untouched") < 0.7 and held_out(tuned, "model") > 0.95
+
+
+def test_uneven_labels_picked_by_class_mostly_leave_the_shares_alone():
+    """With classes that overlap this much, some such picks can't be told from a random sample."""
+    model, found = LogisticRegression().fit(*blobs(2000, p0=0.85, distance=1.5, seed=9)), []
+    for seed in range(8):
+        X, y = blobs(1000, p0=0.85, distance=1.5, seed=seed)
+        picked = np.where(y == 0, few_labels(y, 6), few_labels(y, 9))
+        found.append(tuner(model).fit(X, picked).p0_)
+    assert np.median(found) == pytest.approx(0.85, abs=0.05)
+
+
+@pytest.mark.parametrize("pair", [(5, 9), (1, 8), (8, 9)])
+def test_groups_keep_similar_digits_together(pair):
+    X, y = (part[np.isin(DIGITS[1], pair)] for part in DIGITS)
+    accuracy = UnsupervisedRiskClassifier(0.5, random_state=0).fit(X).score(X, 1 * (y == pair[1]))
+    assert max(accuracy, 1 - accuracy) > 0.94
