@@ -81,3 +81,14 @@ def test_raw_frames_are_weighted_by_their_levels_and_gaps():
 def test_repeated_rows_do_not_pass_for_samples_apart():
     source, target = (rows[:200].repeat(8, axis=0) for rows in (SOURCE, OTHER))
     assert importance_weights(source, target, random_state=0).std() < 0.5
+
+
+@pytest.mark.parametrize("n_levels", [6, 20])
+def test_weights_for_a_lone_category(n_levels):
+    rng, odds = np.random.default_rng(0), np.tile([1, 4], n_levels // 2)
+    source, target = (rng.choice(n_levels, 1000, p=p) for p in (None, odds / odds.sum()))
+    frames = (
+        pd.DataFrame({"shop": np.char.add("s", codes.astype(str))}) for codes in (source, target)
+    )
+    weights = importance_weights(*frames, random_state=0)
+    assert np.average(source % 2, weights=weights) == pytest.approx(0.8, abs=0.05)

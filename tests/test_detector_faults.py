@@ -213,3 +213,13 @@ def test_a_glaring_outlier_in_a_tiny_table_is_flagged_and_reviewed_first(rng, n_
     detector = fit(X)
     assert detector.predict(X)[7] == -1 and flagged(detector, X) < 0.2
     assert detector.review(X, n_explained=1).column.iloc[:1].to_dict() == {7: 0}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("n_cities", "n_rows"), [(5, 300), (12, 300), (30, 1000)])
+def test_a_clean_table_of_categories_that_follow_each_other_has_no_findings(n_cities, n_rows, seed):
+    rng = np.random.default_rng(seed)
+    city = rng.integers(n_cities, size=n_rows)
+    X = pd.DataFrame({"city": city, "country": city % 4, "channel": rng.integers(3, size=n_rows)})
+    detector = D3REOutlierDetector(random_state=0).fit(X.astype("category"))
+    assert false_discovery_control(detector.p_values_).min() > 0.1

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import shuffle
 from support import blobs, few_labels, first_labels, many_blobs
 
@@ -139,3 +140,23 @@ def test_groups_keep_similar_digits_together(pair):
     X, y = (part[np.isin(DIGITS[1], pair)] for part in DIGITS)
     accuracy = UnsupervisedRiskClassifier(0.5, random_state=0).fit(X).score(X, 1 * (y == pair[1]))
     assert max(accuracy, 1 - accuracy) > 0.94
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tidy_gaussians_dont_overrule_a_forest_whose_counts_fit_the_shares(seed):
+    shape = {"n_informative": 6, "n_classes": 4, "n_clusters_per_class": 3, "class_sep": 1.5}
+    X, y = make_classification(1600, 12, weights=[0.6, 0.3, 0.08, 0.02], random_state=seed, **shape)
+    forest = RandomForestClassifier(50, random_state=0).fit(X[:1000], y[:1000])
+    X, y = 1.2 * X[1000:] + 0.4, y[1000:]
+    assert tuner(forest, p0=np.bincount(y) / 600).fit(X).score(X, y) > forest.score(X, y) - 0.03
+
+
+def test_a_reference_without_drift_still_lets_a_tree_learn_its_rare_classes():
+    rng = np.random.default_rng(0)
+    centers, shares = 1.3 * rng.normal(size=(10, 10)), 1 / np.arange(1, 11) ** 1.2
+    shares /= shares.sum()
+    y_old, y = rng.choice(10, 500, p=shares), rng.choice(10, 500, p=shares[::-1])
+    X_old, X = (centers[labels] + rng.normal(size=(500, 10)) for labels in (y_old, y))
+    tree = DecisionTreeClassifier(random_state=0).fit(X_old, y_old)
+    tuned = tuner(tree, p0=shares[::-1]).fit(X, reference=(X_old, y_old))
+    assert tuned.score(X, y) > tree.score(X, y) + 0.2

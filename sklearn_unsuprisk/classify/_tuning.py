@@ -162,9 +162,9 @@ class Tuning:
         if len(shares) * N_NEIGHBORS > self.n_population:  # classes too small to have a shape
             return offsets_alone, shares
         if self.reference is not None:
-            has_drifted = self.seen.has_drifted(shares, self.trainer.rng)
-            return CANDIDATES if has_drifted else offsets_alone, shares
-        if risk.suits(self.seen.sample, len(shares)):
+            if self.seen.has_drifted(shares, self.trainer.rng):
+                return CANDIDATES, shares
+        elif risk.suits(self.seen.sample, len(shares)):
             return [model.CANDIDATE, risk.CANDIDATE], shares
         # Between two classes, the rows' shape misleads as often as it helps.
         may_bend = len(shares) > 2 and not is_close

@@ -1,15 +1,14 @@
 """Group the rows that are copies of each other, so that none vouches for itself."""
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import euclidean_distances
 
-from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
+from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups, recur_by_chance
 from sklearn_unsuprisk._validation import Rows
 
-_BY_CHANCE, _COMMON = 3, 20
+_COMMON = 20
 _MAX_COMPARED, _NEIGHBOUR, _NEARLY = 1280, 10, 0.2
 
 
@@ -21,9 +20,7 @@ def copy_groups(cells: Rows, points: Rows, is_known: np.ndarray) -> np.ndarray:
     """
     equal = duplicate_groups(cells)
     first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
-    is_copy = counts[equal] > 1
-    if cells.ndim == 2 and not sparse.issparse(cells) and is_copy.any():
-        is_copy &= _expected_counts(cells) < _BY_CHANCE
+    is_copy = (counts[equal] > 1) & ~recur_by_chance(cells, equal)
     compared = np.flatnonzero(is_known & (is_copy | (counts[equal] == 1)))[:_MAX_COMPARED]
     compared = compared[np.unique(equal[compared], return_index=True)[1]]
     pairs = np.hstack(
@@ -38,15 +35,6 @@ def common_rows(cells: Rows, groups: np.ndarray) -> np.ndarray:
     equal = duplicate_groups(cells)
     is_common = np.bincount(equal)[equal] >= _COMMON
     return np.flatnonzero(is_common & (np.bincount(groups)[groups] == 1))
-
-
-def _expected_counts(cells: np.ndarray) -> np.ndarray:
-    """Return how often each row would occur if the columns were independent."""
-    expected = np.full(len(cells), float(len(cells)))
-    for values in cells.T.astype(float):
-        codes = pd.factorize(values, use_na_sentinel=False)[0]
-        expected *= np.bincount(codes)[codes] / len(cells)
-    return expected
 
 
 def _near_pairs(points: Rows) -> np.ndarray:

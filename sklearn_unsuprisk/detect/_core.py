@@ -22,6 +22,8 @@ def core_rows(points: Rows, sample: Sample) -> np.ndarray:
         return distances.sum(0, where=is_other) / np.maximum(is_other.sum(0), 1)
 
     rows = np.flatnonzero(~sample.is_confirmed | sample.is_confirmed.all())
+    if sample.is_category is not None and sample.is_category.all():
+        return rows  # all levels are equally far apart, so a core would lack some by chance
     distances = remoteness(rows)
     if sample.n_known >= MIN_KNOWN_ROWS:
         # A tight cluster of outliers is dense, but far from the known inliers.

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from scipy.special import log_expit, logsumexp
@@ -13,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
+from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups, recur_by_chance
 from sklearn_unsuprisk._sklearn import Interval, check_sample_weight
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import add_rows
@@ -215,6 +216,9 @@ class DensityRatioEstimator(RatioEstimator):
             cells, is_numerator = self._cells(X, sample["X"]), sample["marks"] != UNLABELED
             groups = duplicate_groups(cells)
             warn_if_constant(groups)
+            # Held out together, the rows of a category's level could never be learnt.
+            apart = np.where(recur_by_chance(cells, groups), -1 - np.arange(len(groups)), groups)
+            groups = pd.factorize(apart)[0]
             self._input = NetworkInput.fit(cells, self._table, self.module is not None, trainer.rng)
             problem = RatioProblem(
                 self._input(cells),

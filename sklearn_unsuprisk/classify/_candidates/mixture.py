@@ -23,14 +23,18 @@ def propose(problem: Problem) -> np.ndarray:
 
 
 def finds_model_astray(problem: Problem) -> bool:
-    """Whether the Gaussians part clearly fewer neighbours than the model's classes do.
+    """Whether the Gaussians are likely to be nearer the truth than the model is.
 
-    They are cruder than most models, so they harm one whose boundaries are still right.
+    They are cruder than most models, so they harm one whose boundaries are still right. They
+    must part clearly fewer neighbours, and the shares must show the model to be wrong on at
+    least half as many rows as they would change.
     """
-    own, models = (
-        problem.graph.parted(p.argmax(1)).mean() for p in (propose(problem), problem.start)
-    )
-    return bool(own < _CLEANER * models)
+    own, models = propose(problem).argmax(1), problem.start.argmax(1)
+    n_classes, parted = problem.base.shape[1], problem.graph.parted
+    predicted = np.bincount(problem.base.argmax(1), minlength=n_classes) / len(own)
+    surely_wrong = np.abs(predicted - problem.believed_shares).sum() / 2
+    is_cleaner = parted(own).mean() < _CLEANER * parted(models).mean()
+    return bool(is_cleaner and surely_wrong > np.mean(own != models) / 2)
 
 
 CANDIDATE = Candidate("mixture", propose, lambda problem: 1.0, (LAST,))
