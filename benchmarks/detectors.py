@@ -10,7 +10,7 @@ speed          CPU time over a peer's
 
 import warnings
 from collections.abc import Iterator
-from time import perf_counter, process_time
+from time import perf_counter
 from typing import Any
 
 import data
@@ -303,9 +303,9 @@ def weights() -> Records:
 def seconds(function: Any, *args: Any, repeats: int = 1, **kwargs: Any) -> float:
     times = []
     for _ in range(repeats):
-        start = process_time()
+        start = perf_counter()
         function(*args, **kwargs)
-        times.append(process_time() - start)
+        times.append(perf_counter() - start)
     return min(times)
 
 

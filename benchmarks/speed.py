@@ -2,6 +2,8 @@
 
 targets  the headline comparisons
 grid     every estimator by number of rows, width and container
+small    each kind of fit on 500 rows
+growth   ten times the rows, levels or classes, beside the smaller job
 one-row  `predict` on a single row
 text     the text detector beside its encoder's own forward pass
 """
@@ -21,6 +23,7 @@ import torch
 from report import show
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -142,8 +145,53 @@ def targets() -> Iterator[tuple[str, float, float]]:
     yield from epoch_times()
 
 
+def small() -> Iterator[tuple[str, float, float]]:
+    for width in (20, 200):
+        X, y = many_groups(500, width, 2)
+        labels, known = np.where(np.arange(500) < 50, y, -1), np.arange(500) % 3 == 0
+        tuner = partial(ours, "PostTunedClassifier", unlabeled_label=-1)
+        frozen = FrozenEstimator(LogisticRegression().fit(X + 1, y))
+        peer = seconds(HistGradientBoostingClassifier().fit, X, y)
+        for work, fit in {
+            "no labels": partial(ours("UnsupervisedRiskClassifier", 0.5).fit, X),
+            "five classes": partial(ours("UnsupervisedRiskClassifier", [0.2] * 5).fit, X),
+            "50 labels, a frozen model": partial(tuner(frozen).fit, X, labels),
+            "50 labels, a logistic base": partial(tuner(LogisticRegression()).fit, X, labels),
+            "50 labels, the default base": partial(tuner().fit, X, labels),
+            "detector": partial(ours("D3REOutlierDetector").fit, X),
+            "with known rows": partial(ours("D3REOutlierDetector").fit, X, known_inlier=known),
+            "density ratio": partial(ours("DensityRatioEstimator").fit, X, known),
+        }.items():
+            yield f"{width} columns, {work} / boosted trees", seconds(fit), peer
+
+
+def growth() -> Iterator[tuple[str, float, float]]:
+    def with_levels(n_levels: int, name: str) -> float:
+        """Half of the rows share ten levels, so that the column is no identifier."""
+        codes = rng.permutation(np.r_[np.arange(n_levels), np.arange(n_levels) % 10])
+        frame = pd.DataFrame(two_groups(len(codes), 5)[0]).add_prefix("x")
+        frame["user"] = pd.Categorical.from_codes(codes, [f"u{i}" for i in range(n_levels)])
+        return seconds(lambda: ours(name).fit(frame).predict(frame))
+
+    def with_classes(n_classes: int, n_labels: int) -> float:
+        X, y = many_groups(20_000, 64, n_classes)
+        model = FrozenEstimator(LinearDiscriminantAnalysis().fit(X[:10_000], y[:10_000]))
+        p0 = None if n_labels else np.bincount(y) / len(y)
+        tuner = ours("PostTunedClassifier", model, p0=p0, unlabeled_label=-1)
+        labels = np.where(np.arange(10_000) < n_labels, y[10_000:], -1)
+        return seconds(tuner.fit, X[10_000:] + 1, labels)
+
+    for name in ("UnsupervisedRiskClassifier", "D3REOutlierDetector"):
+        times = with_levels(1_000_000, name), with_levels(100_000, name)
+        yield f"{name}, fit and predict: 1,000,000 levels in twice the rows / 100,000", *times
+    for n_labels in (0, 200):
+        times = with_classes(1000, n_labels), with_classes(100, n_labels)
+        yield f"post-tuning with {n_labels} labels: 1,000 classes / 100", *times
+
+
 def one_row() -> Iterator[tuple[str, float, float]]:
-    X, y, known = two_groups(500, 20)
+    X, y, _ = two_groups(500, 20)
+    known = np.arange(len(y)) % 3 == 0
     peer = HistGradientBoostingClassifier().fit(X, y)
     for name, model, fit, _ in contenders(X, y, known):
         if not name.startswith(" "):
@@ -242,9 +290,10 @@ def text() -> Iterator[tuple[str, float, float]]:
     yield "scores, 500 texts / the encoder alone", seconds(detector.score_samples, texts), plain
 
 
+SUITES = {"targets": targets, "small": small, "growth": growth, "one-row": one_row, "text": text}
 LAYOUTS = ["narrow", "frame", "wide", "sparse"]
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("suite", choices=["targets", "grid", "one-row", "text"])
+parser.add_argument("suite", choices=["grid", *SUITES])
 parser.add_argument("--rows", type=int, nargs="+", default=[500, 50_000, 1_000_000])
 parser.add_argument("--layouts", nargs="+", default=LAYOUTS, choices=LAYOUTS)
 parser.add_argument("--search-up-to", type=int, default=1_000_000, help="rows")
@@ -258,7 +307,7 @@ if options.suite == "grid":
     show("Seconds", pd.DataFrame(grid()).set_index(["rows", "layout", "estimator"]))
 else:
     table = pd.DataFrame(
-        {"targets": targets, "one-row": one_row, "text": text}[options.suite](),
+        SUITES[options.suite](),
         columns=["work", "ours", "peer"],
     )
     show("Seconds", table.set_index("work").eval("ratio = ours / peer"))

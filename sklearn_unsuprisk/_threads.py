@@ -1,6 +1,7 @@
 """Keep NumPy's and torch's threads out of each other's way."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -51,7 +52,9 @@ def threaded_map(n_items: int) -> Iterator[Callable[..., Iterator[Any]]]:
         if n_workers < 2:
             yield map
         else:
-            with ThreadPoolExecutor(n_workers, initializer=_work_alone) as workers:
+            workers = ThreadPoolExecutor(n_workers, initializer=_work_alone)
+            # Libraries that silence a warning for a moment can leave it so when threads overlap.
+            with warnings.catch_warnings(), workers:
                 yield workers.map
 
 
