@@ -136,7 +136,8 @@ def targets() -> Iterator[tuple[str, float, float]]:
     forward = torch.no_grad()(
         lambda: [network(batch.to(options.device)).cpu() for batch in images.split(128)]
     )
-    tuner = ours("PostTunedClassifier", network, p0=rng.dirichlet(np.full(1000, 5)))
+    # Shares this uneven make it change the network, which takes a pass over all the images.
+    tuner = ours("PostTunedClassifier", network, p0=rng.dirichlet(np.ones(1000)))
     yield (
         "post-tuning a wide ResNet, 1,000 classes / forward pass",
         seconds(tuner.fit, images.numpy()),

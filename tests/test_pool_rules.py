@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits, load_wine, make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -160,3 +160,10 @@ def test_a_reference_without_drift_still_lets_a_tree_learn_its_rare_classes():
     tree = DecisionTreeClassifier(random_state=0).fit(X_old, y_old)
     tuned = tuner(tree, p0=shares[::-1]).fit(X, reference=(X_old, y_old))
     assert tuned.score(X, y) > tree.score(X, y) + 0.2
+
+
+def test_groups_of_nearly_equal_size_get_the_right_shares_whatever_the_seed():
+    X, y = load_wine(return_X_y=True)
+    for seed in range(10):
+        model = UnsupervisedRiskClassifier([0.33, 0.40, 0.27], random_state=seed)
+        assert model.fit(X).score(X, y) > 0.95

@@ -35,6 +35,13 @@ class NeighborGraph:
         # Multiplying by it averages each row's neighbours.
         self.walk = sparse.diags_array(1 / self.degrees) @ links
 
+    def diffuse(self, values: np.ndarray, reach: float, n_steps: int) -> np.ndarray:
+        """Return each row's mean over walks from it, which go on with probability `reach`."""
+        first = spread = self.walk @ values
+        for _ in range(n_steps):
+            spread = reach * (self.walk @ spread) + (1 - reach) * first
+        return spread
+
     def roughness(self) -> np.ndarray:
         """Return M such that ``w @ M @ w`` is half the mean squared step along a link."""
         steps = self.features[self.neighbors] - self.features[:, None]

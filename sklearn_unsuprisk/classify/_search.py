@@ -13,6 +13,7 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
 from sklearn_unsuprisk.classify._gaussians import own_logits
+from sklearn_unsuprisk.classify._graph import NeighborGraph
 from sklearn_unsuprisk.classify._linear import minimise_linear
 from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.classify._problem import Sample
@@ -48,7 +49,7 @@ def find_groups(
         lines = np.c_[rows[:, :3], smooth].T
         starts = np.array([np.outer(line, ends) for ends in ([-1, 1], [1, -1]) for line in lines])
     else:
-        starts = _clustered_starts(rows, smooth, shares, trainer)
+        starts = _clustered_starts(rows, smooth, graph, shares, trainer)
     problem = RiskProblem(
         UnsupervisedRiskLoss(shares, loss),
         np.r_[: sample.n_population, len(rows) : len(rows) + len(more)],
@@ -79,17 +80,20 @@ def find_groups(
 
 
 def _clustered_starts(
-    rows: np.ndarray, smooth: np.ndarray, shares: np.ndarray, trainer: Trainer
+    rows: np.ndarray, smooth: np.ndarray, graph: NeighborGraph, shares: np.ndarray, trainer: Trainer
 ) -> np.ndarray:
     """Cluster the components and the graph's smoothest functions, and return the best two."""
     n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
     views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
-    for view in views:
+    for view in 2 * views:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
         by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
         order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
-        starts.append(_split(-np.square(clusters.transform(view))[:, order], shares))
+        members = _split(-np.square(clusters.transform(view))[:, order], shares)
+        for _ in range(3):
+            members = _split(graph.diffuse(members, reach=0.9, n_steps=8), shares)
+        starts.append(members)
     starts.sort(key=lambda members: -_gaussian_gain(rows[:, :_N_AXES], members))
     return np.array(starts[:2])
 
