@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.datasets import load_digits, load_wine, make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -13,6 +14,7 @@ from support import blobs, few_labels, first_labels, many_blobs
 
 from sklearn_unsuprisk import PostTunedClassifier, UnsupervisedRiskClassifier
 from sklearn_unsuprisk.classify import _tuning
+from sklearn_unsuprisk.classify._calibration import matching_offsets
 from sklearn_unsuprisk.classify._candidates import trees
 
 DIGITS = load_digits(return_X_y=True)
@@ -80,6 +82,16 @@ def test_offsets_for_hundreds_of_classes_mend_a_drift():
     model, shares, X, y, _ = hundreds_of_classes(drift=1.5)
     tuned = tuner(model, p0=shares).fit(X[:900])
     assert model.score(X[900:], y[900:]) < 0.8 and tuned.score(X[900:], y[900:]) > 0.95
+
+
+def test_offsets_that_never_settle_leave_the_shares_no_worse_matched():
+    model, shares, X, _, _ = hundreds_of_classes(drift=1.5)
+    logits = model.decision_function(X[:800])
+    before, after = (
+        np.abs(softmax(logits + offsets, axis=1).mean(0) - shares).sum()
+        for offsets in (0, matching_offsets(logits, shares))
+    )
+    assert after < before
 
 
 def test_classes_whose_labels_lie_well_dont_swallow_the_others():

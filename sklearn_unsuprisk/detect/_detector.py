@@ -88,9 +88,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         See :class:`~sklearn_unsuprisk.losses.NonNegativeBregmanLoss`.
 
     n_folds : int, default=None
-        Number of networks, each of which leaves out one fold. None is 5 for tables and
-        3 otherwise. 1 trains on all rows to the last epoch, as published; nothing is
-        then held out, so p-values and the "auto" threshold are too strict.
+        Number of networks, each of which leaves out one fold. None is 3, or 5 for tables
+        if `blend` is False. 1 trains on all rows to the last epoch, as published; nothing
+        is then held out, so p-values and the "auto" threshold are too strict.
 
     max_samples : int, default=10_000
         Training uses at most this many known rows, and as many unlabeled ones.
