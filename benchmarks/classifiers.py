@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterator
 from itertools import product
 
-import candidates
 import data
+import experts
 import numpy as np
 import pandas as pd
 from report import show
@@ -165,7 +165,7 @@ def shift() -> Records:
                 (scores > np.quantile(base.decision_function(seen), p0)) == test[1]
             ),
         } | compare(base, frozen, p0, (seen,), test)
-        with candidates.changed(without=["risk"]):
+        with experts.changed(without=["risk"]):
             record["without risk"] = tuner(frozen, p0).fit(seen).score(*test)
         for miss in MISSES:
             record[f"off by {miss}"] = np.mean(
@@ -235,16 +235,16 @@ def many_groups() -> Records:
 
 
 def ablation() -> Records:
-    """Ten labels of each class and the true shares, without each candidate in turn."""
+    """Ten labels of each class and the true shares, without each expert in turn."""
     for name, X, y in [*many_class_tasks(), *data.binary_tasks(options)]:
         X, X_test, y, y_test = train_test_split(X, y, stratify=y, random_state=options.seed)
         partial = np.where(pd.Series(y).groupby(y).cumcount() < 10, y, -1)
         model = tuner(logistic(), np.bincount(y) / len(y))
         record = {"setting": "many classes" if y.max() > 1 else "two classes", "task": name}
-        for idle in (None, "risk", "ranks", "spreading", "neighbors", "mixture"):
-            with candidates.changed(without=[idle]):
+        for idle in (None, "risk", "ranks", "neighbors", "mixture"):
+            with experts.changed(without=[idle]):
                 record[f"without {idle}"] = model.fit(X, partial).score(X_test, y_test)
-        with candidates.changed(always=["risk"]):
+        with experts.changed(always=["risk"]):
             yield record | {"risk always": model.fit(X, partial).score(X_test, y_test)}
 
 

@@ -2,7 +2,8 @@
 
 shares    post-tuning with the true class shares
 labels    post-tuning with 50 new labels
-ablation  both, with reference rows, without each candidate in turn
+picking   post-tuning with 10 to 200 labels, picked as people come by them
+ablation  shares and labels, with reference rows, without each expert in turn
 assess    assess_shift's misses, with no labels and with 50 random ones
 quantify  estimate_prior's miss beside QuaPy's, where only the shares have changed
 """
@@ -11,8 +12,8 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import candidates
 import data
+import experts
 import numpy as np
 import pandas as pd
 from report import show
@@ -143,10 +144,31 @@ def labels(shift: Shift) -> dict[str, float]:
     } | {f"ours, {how}": shift.tuned(None, rows, shift.reference) for how, rows in picks.items()}
 
 
+def picking(shift: Shift) -> dict[str, float]:
+    """The user says nothing of how the labels were picked, and gives no shares."""
+    rng, (X, y) = np.random.default_rng([options.seed, len(shift.new[1])]), shift.new
+    chances, rare = shift.model.predict_proba(X), np.bincount(shift.trained_on[1]).argmin()
+    n_classes, place = chances.shape[1], pd.Series(y).groupby(y).cumcount().to_numpy()
+    alerts, nuisance = np.argsort(-chances[:, rare]), np.where(chances.argmax(1) == y, 1, 5)
+    picks = {
+        "random": np.arange,
+        "equal by class": lambda n: place < max(n // n_classes, 1),
+        "unequal by class": lambda n: place < (n * rng.dirichlet([3] * n_classes))[y],
+        "least sure": lambda n: np.argsort(chances.max(1))[:n],
+        "alerts": lambda n: alerts[:n],
+        "alerts and reports": lambda n: np.r_[alerts[:n], np.flatnonzero(y == rare)[: n // 5]],
+        "complaints": lambda n: rng.choice(len(y), n, False, nuisance / nuisance.sum()),
+    }
+    sizes = np.minimum(rng.choice([10, 20, 50, 200], len(picks)), len(y) // 2)
+    return {"untouched": shift.model.score(*shift.test)} | {
+        how: shift.tuned(rows=pick(n)) for (how, pick), n in zip(picks.items(), sizes, strict=True)
+    }
+
+
 def ablation(shift: Shift) -> dict[str, float]:
     p0, record = shift.shares(shift.new[1]), {}
-    for name in [None, *candidates.NAMES]:
-        with candidates.changed(without=[name]):
+    for name in [None, "aligned", "trees", "neighbors", "mixture"]:
+        with experts.changed(without=[name]):
             record[f"shares, without {name}"] = shift.tuned(p0, reference=shift.reference)
             record[f"labels, without {name}"] = shift.tuned(
                 None, np.arange(N_LABELS), shift.reference
@@ -234,7 +256,7 @@ def distance(shares: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(np.asarray(shares) - truth).sum() / 2)
 
 
-SUITES = {suite.__name__: suite for suite in (shares, labels, ablation, assess, quantify)}
+SUITES = {suite.__name__: suite for suite in (shares, labels, picking, ablation, assess, quantify)}
 parser = data.parser(__doc__)
 parser.add_argument("suites", nargs="+", choices=SUITES)
 parser.add_argument("--models", nargs="+", default=["logistic", "boosting", "perceptron"])

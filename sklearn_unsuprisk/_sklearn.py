@@ -1,5 +1,7 @@
 """Every private scikit-learn name that the package uses."""
 
+from typing import Any
+
 from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.neural_network._base import ACTIVATIONS
 from sklearn.utils import _safe_indexing as take_rows
@@ -21,5 +23,12 @@ __all__ = [
     "check_sample_weight",
     "count_rows",
     "is_fitted",
+    "positive_label",
     "take_rows",
 ]
+
+
+def positive_label(model: Any) -> Any:
+    """Return the class whose score a model's threshold applies to, if it names one."""
+    scorer = getattr(model, "_curve_scorer", None)
+    return getattr(model, "pos_label", None) if scorer is None else scorer._get_pos_label()

@@ -11,13 +11,13 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array
 
+from sklearn_unsuprisk._logits import shift_offsets
 from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._validation import Rows, split_labels
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.classify._bases import copy_trained
-from sklearn_unsuprisk.classify._labels import shift_offsets
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
@@ -202,4 +202,4 @@ def _likeliest_shares(classifier: Any, X: Rows, training_p0: Prior | None) -> np
         )
     old = read_shares(training_p0, copy.classes, "training_p0").clip(min=1e-12)
     logits = copy.logits(X)
-    return old * np.exp(shift_offsets(logits, old, old, len(logits), 1.0))
+    return old * np.exp(shift_offsets(logits, old))

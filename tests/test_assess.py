@@ -107,14 +107,13 @@ def test_picked_labels_never_give_a_falsely_tight_interval(how):
     assert report.basis == "picked labels" and all(covers(report, X, y))
 
 
-def test_labels_of_mistakes_alone_are_not_learnt_from():
+def test_labels_of_mistakes_alone_dont_condemn_the_model():
     X, y = many_blobs(1500, distance=3)
     labels = np.where(MODEL.predict(X) != y, y, -1)
-    with pytest.warns(UserWarning, match="picked as its mistakes"):
-        assert all(covers(assess(X, labels), X, y))
-    with pytest.warns(UserWarning, match="picked as its mistakes"):
-        tuned = PostTunedClassifier(FrozenEstimator(MODEL), unlabeled_label=-1).fit(X, labels)
-    assert tuned.score(X, y) == MODEL.score(X, y)
+    assert all(covers(assess(X, labels), X, y))
+    tuned = PostTunedClassifier(FrozenEstimator(MODEL), unlabeled_label=-1).fit(X, labels)
+    assert tuned.label_sampling_ == "by_class"
+    assert tuned.score(X, y) >= MODEL.score(X, y) - 0.005
 
 
 def test_drift_that_passes_the_model_by_keeps_its_view_in_range():

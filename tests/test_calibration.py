@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from support import many_blobs
 
-from sklearn_unsuprisk.classify._calibration import matching_offsets, mixture_slope
+from sklearn_unsuprisk._logits import matching_offsets, mixture_slope
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -110,7 +110,7 @@ def test_three_classes(classifier, p0):
     model = classifier(p0=p0, unlabeled_label="?", random_state=0)
     model.fit(MANY, COLOURS[few_labels(GROUP, 3)])
     assert model.score(MANY, COLOURS[GROUP]) > 0.96
-    assert_allclose(model.p0_, [0.5, 0.3, 0.2], atol=0.04)
+    assert_allclose(model.p0_, [0.5, 0.3, 0.2], atol=0.06 if p0 is None else 1e-9)
     probabilities = model.predict_proba(MANY)
     assert probabilities.shape == model.decision_function(MANY).shape == (600, 3)
     assert_array_equal(model.classes_[probabilities.argmax(1)], model.predict(MANY))

@@ -13,7 +13,7 @@ import pytest
 from support import blobs, every_third_inlier, few_labels
 
 from sklearn_unsuprisk import D3REOutlierDetector, PostTunedClassifier
-from sklearn_unsuprisk.classify._candidates import CANDIDATES
+from sklearn_unsuprisk._posterior.experts import EXPERTS
 from sklearn_unsuprisk.detect._scorers import SCORERS
 
 ROOT = Path(__file__).parent.parent
@@ -50,10 +50,10 @@ def test_released_page(page, tmp_path, monkeypatch):
     test_page(page, tmp_path, monkeypatch)
 
 
-def test_the_architecture_pages_candidate_and_scorer_are_weighed(request):
+def test_the_architecture_pages_expert_and_scorer_are_weighed(request):
     page = {"__name__": __name__}
     exec(code_in(ROOT / "docs" / "architecture.md"), page)
-    for listed, new in ((CANDIDATES, page["CANDIDATE"]), (SCORERS, page["FarthestScorer"])):
+    for listed, new in ((EXPERTS, page["EXPERT"]), (SCORERS, page["FarthestScorer"])):
         listed.insert(1, new)
         request.addfinalizer(partial(listed.remove, new))
     X, y = blobs()

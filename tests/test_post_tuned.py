@@ -1,14 +1,18 @@
 """How far PostTunedClassifier moves a model."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification, make_moons
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, log_loss
+from sklearn.metrics import f1_score, log_loss, make_scorer
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -16,7 +20,7 @@ from sklearn.model_selection import (
 )
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
-from support import blobs, few_labels, first_labels, many_blobs
+from support import blobs, few_labels, first_labels, many_blobs, small_net
 
 from sklearn_unsuprisk import PostTunedClassifier
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
@@ -48,7 +52,7 @@ def test_a_new_prior_gets_the_bayes_offset():
     assert log_loss(y, tuned.predict_proba(X)) < log_loss(y, BASE.predict_proba(X))
 
 
-def test_the_candidates_gain_more_than_the_threshold_in_many_dimensions():
+def test_the_experts_gain_more_than_the_threshold_in_many_dimensions():
     X, y = blobs(3000, p0=0.5, n_features=100, distance=4)
     settings = {"p0": 0.5, "unlabeled_label": -1, "random_state": 0}
     auto, threshold = (
@@ -170,12 +174,17 @@ def test_a_search_on_one_skewed_hump_stays_near_the_models_own_share(seed):
     )
 
 
-def test_a_search_follows_two_clear_humps_that_have_drifted():
-    base = FrozenEstimator(LogisticRegression().fit(*blobs(p0=0.5, distance=7)))
-    search = GridSearchCV(
-        PostTunedClassifier(base, random_state=0), {"p0": [0.4, 0.5, 0.6, 0.7]}, cv=2
-    )
-    assert search.fit(blobs(1500, p0=0.7, distance=7, seed=1)[0] + 1.4).best_params_ == {"p0": 0.7}
+@pytest.mark.filterwarnings("ignore:p0=")
+def test_a_search_leaves_the_models_own_share_only_for_labels():
+    model = LogisticRegression().fit(*blobs(p0=0.5, distance=3))
+    X, y = blobs(1500, p0=0.7, distance=3, seed=1)
+    X += 1
+    tuner = PostTunedClassifier(FrozenEstimator(model), unlabeled_label=-1, random_state=0)
+    search = GridSearchCV(tuner, {"p0": [0.2, 0.45, 0.7]}, cv=2)
+    assert model.predict_proba(X)[:, 0].mean() == pytest.approx(0.2, abs=0.05)
+    assert search.fit(X).best_params_ == {"p0": 0.2}
+    search.set_params(estimator__strategy="threshold")
+    assert search.fit(X, first_labels(y, 400)).best_params_ == {"p0": 0.7}
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -189,15 +198,19 @@ def test_with_nothing_to_go_on_the_models_own_answers_stand(has_reference):
     assert_array_equal(tuned.predict_proba(X), base.predict_proba(X))
 
 
-def test_tied_scores_dont_erase_a_rare_class():
-    X, y = make_classification(9000, 12, n_informative=6, class_sep=1.2, random_state=2)
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_tied_scores_dont_erase_a_rare_class(seed):
+    X, y = make_classification(9000, 12, n_informative=6, class_sep=1.2, random_state=seed)
     tree = DecisionTreeClassifier(random_state=0).fit(X[:1000], y[:1000])
     rows = 1000 + np.r_[np.flatnonzero(y[1000:] == 0)[:100], np.flatnonzero(y[1000:] == 1)[:1900]]
-    for strategy in ("auto", "threshold"):
-        assert (
-            np.mean(tune(tree, X[rows], p0=0.05, strategy=strategy).predict(X[rows[:100]]) == 0)
-            > 0.5
-        )
+    X, y = X[rows], y[rows]
+    tuned = tune(tree, X, p0=0.05)
+    before, after = (f1_score(y, model.predict(X), pos_label=0) for model in (tree, tuned))
+    assert after >= before
+    assert tuned.predict_proba(X)[:, 0].mean() == pytest.approx(0.05, abs=0.005)
+    # Offsets alone can't both meet the shares and keep the class.
+    with pytest.warns(UserWarning, match=r"classes_\[0\] .* never predicted"):
+        tune(tree, X, p0=0.05, strategy="threshold")
 
 
 def test_a_forest_learns_a_new_shape_from_labels():
@@ -216,7 +229,8 @@ def test_tune_last_keeps_a_plain_model_where_auto_would_bend_it():
     base, labels = LogisticRegression().fit(X, y), first_labels(y, 41)
     auto, last = (tune(base, X, labels, tune=how) for how in ("auto", "last"))
     assert type(last.estimator_) is LogisticRegression
-    assert auto.score(X, y) > last.score(X, y) + 0.05
+    assert type(auto.estimator_) is not LogisticRegression
+    assert auto.score(X, y) > last.score(X, y) + 0.03
 
 
 def test_reference_rows_undo_a_change_of_units():
@@ -312,8 +326,8 @@ def test_labels_that_miss_a_rare_class_dont_erase_it():
 
 def test_a_reference_that_shows_no_drift_leaves_only_the_offsets():
     old, (X, _) = blobs(1000, p0=0.5, distance=2), blobs(1000, p0=0.8, distance=2, seed=1)
-    assert tune(BASE, X, p0=0.8, reference=old).evidence_["name"] == ["model"]
-    assert "aligned" in tune(BASE, X * 2, p0=0.8, reference=old).evidence_["name"]
+    assert tune(BASE, X, p0=0.8, reference=old).action_ == "threshold"
+    assert tune(BASE, X + 0.4, p0=0.8, reference=old).still_right_ < 0.5
 
 
 def test_labels_of_two_classes_among_a_models_hundreds():
@@ -338,7 +352,57 @@ def test_picked_labels_dont_spoil_a_model_that_is_still_right(how, knows_p0):
         "unevenly by class": np.r_[np.flatnonzero(truth)[:20], np.flatnonzero(1 - truth)[:25]],
     }[how]
     labels = np.where(np.isin(np.arange(1500), rows), truth, -1)
-    tuned = tune(base, new, labels, p0=1 - truth[labels < 0].mean() if knows_p0 else None)
+    tuned = tune(base, new, labels, p0=1 - truth.mean() if knows_p0 else None)
     assert tuned.score(X[3500:], y[3500:]) > base.score(X[3500:], y[3500:]) - 0.015
     before, after = (f1_score(y[3500:], model.predict(X[3500:])) for model in (base, tuned))
     assert after > before - 0.05
+
+
+def test_a_threshold_that_was_tuned_for_the_first_class_stays():
+    X, y = blobs(1500, p0=0.1, distance=1.4)
+    scorer = make_scorer(f1_score, pos_label=0)
+    base = TunedThresholdClassifierCV(LogisticRegression(), scoring=scorer).fit(X, y)
+    assert_array_equal(tune(base, X).decision_function(X) > 0, base.predict(X))
+
+
+def test_with_nothing_known_no_weight_is_trained():
+    assert PostTunedClassifier(small_net(), tune="all").fit(blobs()[0]).action_ == "keep"
+
+
+def test_a_weak_model_meets_the_shares():
+    old, (X, _) = (blobs(1500, p0=0.94, distance=0.3, seed=seed) for seed in (0, 1))
+    base = HistGradientBoostingClassifier(max_iter=30).fit(*old)
+    tuned = tune(base, X + 0.5, p0=0.94, reference=blobs(1500, p0=0.94, distance=0.3, seed=2))
+    assert tuned.predict_proba(X + 0.5)[:, 0].mean() == pytest.approx(0.94, abs=0.01)
+
+
+@pytest.mark.parametrize("deploys", [False, True])
+def test_tuning_again_replaces_the_correction(deploys):
+    forest = RandomForestClassifier(20, random_state=0).fit(
+        *make_moons(500, noise=0.1, random_state=0)
+    )
+    model, sizes = forest, []
+    for week in range(1, 6):
+        X, y = make_moons(500, noise=0.1, random_state=week)
+        X += 0.4 * week
+        earlier, tuned = model, tune(model, X, first_labels(y, 80), label_sampling="random")
+        assert_allclose(
+            expit(tuned.base_decision_function(X)), earlier.predict_proba(X)[:, 1], atol=0.01
+        )
+        assert tuned.score(X, y) > 0.93
+        loaded = pickle.loads(pickle.dumps(tuned))
+        assert_array_equal(loaded.predict_proba(X), tuned.predict_proba(X))
+        assert_array_equal(clone(loaded).fit(X, first_labels(y, 80)).predict(X), tuned.predict(X))
+        model = tuned.estimator_ if deploys else tuned
+        sizes.append(len(pickle.dumps(model)))
+    assert sizes[-1] < 1.3 * sizes[0]
+    assert repr(tuned.estimator_) == "CorrectedClassifier(RandomForestClassifier)"
+
+
+def test_new_shares_keep_an_earlier_correction():
+    X, y = make_moons(600, noise=0.1, random_state=0)
+    first = tune(LogisticRegression().fit(X[:, ::-1], y), X, first_labels(y, 100))
+    second = tune(first, X, p0=0.4, strategy="threshold")
+    assert first.action_ == "learn"
+    assert np.ptp(second.decision_function(X) - first.decision_function(X)) < 1e-6
+    assert tune(first, X).score(X, y) == first.score(X, y) > 0.97

@@ -63,6 +63,10 @@ class Tunable(ABC):
         """Return the logits, of shape (n, n_classes), for what `inputs` gave."""
         return self.head()(self.features(inputs))
 
+    def uncorrected(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        """Return what these `logits` were before any correction from an earlier tuning."""
+        return logits
+
     def predicted(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
         """Return the class number that the model gives each row, whose `logits` these are."""
         return logits.argmax(1)

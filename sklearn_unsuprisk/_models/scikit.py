@@ -17,7 +17,7 @@ from torch import nn
 
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.head import Head
-from sklearn_unsuprisk._sklearn import ACTIVATIONS
+from sklearn_unsuprisk._sklearn import ACTIVATIONS, positive_label
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
@@ -121,7 +121,7 @@ class ScoreOnly(Tunable):
             threshold = self.model.threshold
         if not isinstance(threshold, Real):
             return usual
-        is_mirrored = getattr(self.model, "pos_label", None) == self.model.classes_[0]
+        is_mirrored = positive_label(self.model) == self.model.classes_[0]
         return 2 * usual - float(threshold) if is_mirrored else float(threshold)
 
     def head(self) -> Head:

@@ -37,9 +37,9 @@ _REPLACED = {"Blend", "Closeness", "Projection", "TableScore"}
 
 
 def migrate(estimator: Any, saved: State) -> State:
-    """Return a format-1 state in the current format."""
+    """Return a format-1 state in format 2."""
     saved = _renamed(saved)
-    # Every parameter that has been added since means "as before" at None.
+    # Every parameter that format 2 added means "as before" at None.
     parameters = {name: saved.pop(name, None) for name in estimator._get_param_names()}
     state = from_plain(saved, None) | {"parameters": parameters}
     if "net_" in state:  # it was fitted

@@ -12,7 +12,7 @@ from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import placement
 from sklearn_unsuprisk._training.trainer import fitted_net
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KIND = "__unsuprisk__"
 
 

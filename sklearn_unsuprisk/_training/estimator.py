@@ -83,8 +83,8 @@ class SavedEstimator(BaseEstimator):
                 f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
                 "Upgrade sklearn-unsuprisk to load it."
             )
-        if version < FORMAT_VERSION:
-            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{version}")
+        for older in range(version, FORMAT_VERSION):
+            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{older}")
             state = old_format.migrate(self, state)
         self.__dict__.update(from_plain(state["parameters"], None))
         try:

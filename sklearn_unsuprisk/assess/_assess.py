@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from sklearn_unsuprisk._logits import matched
+from sklearn_unsuprisk._posterior.posterior import Posterior, fit_posterior
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._estimates import Estimates, with_labels, without_labels
 from sklearn_unsuprisk.assess._report import Estimate, ShiftReport
-from sklearn_unsuprisk.classify._calibration import matched
-from sklearn_unsuprisk.classify._candidates import CANDIDATES
-from sklearn_unsuprisk.classify._pool import Pooled
 
 
 @one_blas_thread()
@@ -71,8 +70,11 @@ def assess_shift(
     """
     comparison = Comparison(model, X, y, reference, unlabeled_label, random_state)
     difference, tuning = comparison.difference, comparison.tuning
-    pooled = tuning.pool(CANDIDATES, None) if tuning.has_labels else None
-    found = without_labels(comparison) if pooled is None else with_labels(comparison, pooled)
+    if len(tuning.drawn.labeled):
+        posterior = fit_posterior(tuning.problem(), tuning.pose, "auto")
+        found = with_labels(comparison, posterior)
+    else:
+        posterior, found = None, without_labels(comparison)
     shares = pd.DataFrame(found.values[1:], tuning.base.classes, ["estimate", "low", "high"])
     return ShiftReport(
         difference.p_value,
@@ -82,19 +84,17 @@ def assess_shift(
         Estimate(*found.values[0].tolist()),
         comparison.accuracy_before,
         found.basis,
-        *_advice(comparison, found, pooled),
+        *_advice(comparison, found, posterior),
     )
 
 
-def _advice(comparison: Comparison, found: Estimates, pooled: Pooled | None) -> tuple[str, str]:
+def _advice(
+    comparison: Comparison, found: Estimates, posterior: Posterior | None
+) -> tuple[str, str]:
     shares, low, high = found.values[1:].T
     old, logits = comparison.old_shares, comparison.tuning.logits
-    if pooled is not None and pooled.scores is not None:
-        # A sign test, on labels that neither had seen.
-        labels, own = pooled.scores.labels, comparison.predicted[pooled.held_out]
-        gains = 1.0 * (pooled.scores.held_out.argmax(1) == labels) - (own == labels)
-        if gains.sum() > np.linalg.norm(gains) or not comparison.shares_explain:
-            return "tune", "tune it on these labels and the reference, with PostTunedClassifier."
+    if posterior is not None and (posterior.still_right < 0.5 or not comparison.shares_explain):
+        return "tune", "tune it on these labels and the reference, with PostTunedClassifier."
     if not comparison.shares_explain:
         n_rows = max(50, 5 * len(shares))
         return (

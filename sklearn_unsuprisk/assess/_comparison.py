@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 from sklearn.utils import check_random_state, indexable
 
+from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
 from sklearn_unsuprisk._table.reading import Table, check_table
@@ -17,10 +19,8 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
 from sklearn_unsuprisk.assess._stand_in import stand_in
-from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
+from sklearn_unsuprisk.assess._two_sample import Difference, TwoSamples, scores_differ
 from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
-from sklearn_unsuprisk.classify._drift import Difference, TwoSamples, scores_differ
-from sklearn_unsuprisk.classify._space import RowSpace
 from sklearn_unsuprisk.classify._tuning import Tuning
 
 _MIN_ROWS, _MAX_ROWS = 20, 20_000
@@ -52,21 +52,17 @@ class Comparison:
         counts = np.bincount(old_codes, minlength=len(base.classes))
         self.old_shares = counts / counts.sum()
         trainer = Trainer(torch.device("cpu"), rng)
-        self.tuning = Tuning(
-            base, X, codes, None, (self.X_old, self.old_codes), None, "hinge", _MAX_ROWS, trainer
-        )
+        old = self.X_old, self.old_codes
+        self.tuning = Tuning(base, X, codes, None, old, "auto", None, "hinge", _MAX_ROWS, trainer)
         self.model = self.tuning.seen.model
         # The sample, then the other rows that were drawn.
         self.predicted, self.logits = self.tuning.seen.predicted, self.tuning.seen.logits
-        if len(self.tuning.others):
-            predicted, logits = self._run(take_rows(X, self.tuning.others))
+        if len(self.tuning.drawn.others):
+            predicted, logits = self._run(take_rows(X, self.tuning.drawn.others))
             self.predicted = np.r_[self.predicted, predicted]
             self.logits = np.r_[self.logits, logits]
         # How many rows of X each stands for.
-        codes = self.tuning.codes
-        is_labeled = codes[self.tuning.rows] >= 0
-        drawn = np.bincount(is_labeled, minlength=2).clip(min=1)
-        self.worth = (np.bincount(codes >= 0, minlength=2) / drawn)[is_labeled.astype(int)]
+        self.worth = self.tuning.drawn.weights
         is_fair = rng.random(len(self.worth)) * self.worth.max() <= self.worth
         self.fair = rng.permutation(np.flatnonzero(is_fair))
         self._compare_columns()
@@ -97,10 +93,12 @@ class Comparison:
     def _compare_columns(self) -> None:
         """Encode the user's own columns or, if X is no table, what the model compares."""
         tuning, seen = self.tuning, self.tuning.seen
-        new = take_rows(tuning.X, tuning.rows[self.fair[:SAMPLE_ROWS]])
+        new = take_rows(tuning.X, tuning.drawn.rows[self.fair[:SAMPLE_ROWS]])
         old = take_rows(self.X_old, slice(SAMPLE_ROWS))
         try:
-            in_order, *parts = _shared_columns(take_rows(tuning.X, np.sort(tuning.rows)), old, new)
+            in_order, *parts = _shared_columns(
+                take_rows(tuning.X, np.sort(tuning.drawn.rows)), old, new
+            )
             table = Table.fit(in_order)
         except ValueError:
             table = None
@@ -114,10 +112,8 @@ class Comparison:
             self.names = [_name(table, column) for column in table.kept] or None
             cells = [table.read(part) for part in parts]
         self.space = RowSpace.fit(table, stack_rows(*cells), self.rng)
-        old_sample, new_sample = (self.space.sample(part, 0) for part in cells)
-        self.samples = TwoSamples(
-            old_sample.columns, new_sample.columns, old_sample.features, new_sample.features
-        )
+        columns = [self.space.columns(part) for part in cells]
+        self.samples = TwoSamples(*columns, *map(self.space.coordinates, columns))
 
     def moved_columns(self) -> pd.Series:
         """Return how far each of the user's columns has moved, the furthest first."""

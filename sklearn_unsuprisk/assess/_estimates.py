@@ -1,16 +1,15 @@
 """The shares and the accuracy now, by whichever evidence there is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import norm
 
+from sklearn_unsuprisk._logits import softmax
+from sklearn_unsuprisk._posterior.posterior import Posterior
+from sklearn_unsuprisk._posterior.proposals import propose
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.assess._comparison import Comparison
-from sklearn_unsuprisk.classify._calibration import softmax
-from sklearn_unsuprisk.classify._candidates import CANDIDATES
-from sklearn_unsuprisk.classify._drift import TwoSamples
-from sklearn_unsuprisk.classify._pool import Pooled
 
 _Z = norm.ppf(0.975)
 # Under drift a range reaches this far, and further by this part of the predictions in doubt.
@@ -77,7 +76,9 @@ def _under_drift(comparison: Comparison) -> Estimates:
     # The fainter the drift, the more the model's own view of the shares counts.
     trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
     shares = old + trust * (apparent - old)
-    adapted = tuning.pool(CANDIDATES, shares, uses_labels=False).probabilities
+    unlabeled = tuning.drawn.codes.clip(max=UNLABELED)
+    problem = replace(tuning.problem(), codes=unlabeled, shares=shares)
+    adapted = problem.probabilities(propose(problem, tuning.pose).logits.mean(0))
     doubt = np.mean(adapted.argmax(1) != tuning.seen.predicted)
     before = comparison.accuracy_before
     accuracy = (1 - doubt) * before + doubt * (1 - before) / (len(shares) - 1)
@@ -92,30 +93,27 @@ def _under_drift(comparison: Comparison) -> Estimates:
     return Estimates(np.c_[estimates, low, high], "guess")
 
 
-def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
+def with_labels(comparison: Comparison, posterior: Posterior) -> Estimates:
     """Correct the tuned model's mean probabilities by its errors on held-out labels.
 
     That is prediction-powered inference (Angelopoulos and others, 2023).
     """
-    tuning, problem, scores = comparison.tuning, pooled.problem, pooled.scores
+    tuning, problem, proposals = comparison.tuning, posterior.problem, posterior.proposals
     labeled, predicted = problem.labeled, tuning.seen.predicted
 
     def figures(probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.c_[probabilities[np.arange(len(rows)), predicted[rows]], probabilities]
 
-    population = np.arange(tuning.n_population)
+    population = np.arange(tuning.drawn.n_population)
     truth, believed = (
         figures(problem.targets, labeled),
-        figures(pooled.probabilities[population], population),
+        figures(posterior.probabilities[population], population),
     )
-    if scores is not None and len(pooled.held_out) > 0.7 * len(labeled):
-        everywhere = figures(scores.population, population)
-        guessed = np.tile(scores.population.mean(0), (len(predicted), 1))
-        guessed[pooled.held_out] = scores.held_out
-    else:  # the model itself has seen none of the labels
-        guessed = softmax(tuning.seen.logits)
-        everywhere = figures(guessed[population], population)
-    guessed = figures(guessed[labeled], labeled)
+    held_out = softmax(np.tensordot(posterior.expert_weights, proposals.held_out, 1))
+    everywhere, guessed = (
+        figures(held_out[population], population),
+        figures(held_out[labeled], labeled),
+    )
 
     spread, guessed_spread = truth - truth.mean(0), guessed - guessed.mean(0)
     slope = ((spread * guessed_spread).sum(0) / (np.square(guessed_spread).sum(0) + 1e-9)).clip(
@@ -132,7 +130,7 @@ def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
         known = is_whole * len(labeled) / len(tuning.codes)
         return known * truth.mean(0)[:, None] + (1 - known) * values
 
-    if _look_random(comparison, pooled):
+    if posterior.label_sampling == "random":
         # The tuned model is steadier while labels are few, but only the correction is unbiased.
         estimate = np.average([believed.mean(0), corrected], 0, [_MODEL_WORTH, len(labeled)]).clip(
             min=0
@@ -144,24 +142,6 @@ def with_labels(comparison: Comparison, pooled: Pooled) -> Estimates:
     values = with_known(np.c_[estimate, _wilson(estimate, min(len(labeled), 50) / 2)])
     low, high = np.minimum(values[:, 1], blind[:, 1]), np.maximum(values[:, 2], blind[:, 2])
     return Estimates(np.c_[values[:, 0], low, high], "picked labels")
-
-
-def _look_random(comparison: Comparison, pooled: Pooled) -> bool:
-    """Whether the labeled rows are like the others, in their classes and in their columns."""
-    sample, is_labeled = pooled.problem.sample, pooled.problem.codes != UNLABELED
-    if np.all(comparison.tuning.codes != UNLABELED):
-        return True
-    if pooled.scores is None or not pooled.scores.look_random:
-        return False
-    # Picking rows that the model is unsure of leaves the mean probabilities as they were.
-    logits = np.sort(comparison.tuning.seen.logits, axis=1)
-    sureness = logits[:, -1] - logits[:, -2]
-    parts = [
-        part[rows]
-        for part in (sample.columns, np.c_[sureness, sample.features])
-        for rows in (is_labeled, ~is_labeled)
-    ]
-    return TwoSamples(*parts).compare(comparison.rng).p_value > 0.01
 
 
 def _wilson(share: np.ndarray, n_rows: np.ndarray | float) -> np.ndarray:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from sklearn_unsuprisk.classify._calibration import centred, softmax, stack
-from sklearn_unsuprisk.classify._labels import shift_offsets
+from sklearn_unsuprisk._logits import centred, shift_offsets, softmax, stack
 
 _N_DRAWS = 200
 
@@ -33,7 +32,7 @@ def quantify(
     old, new = (np.array([centred(logits), 4 * softmax(logits)]) for logits in (old, new))
     weights, offsets = stack(old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3)
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
-    shift = shift_offsets(new, old_shares, old_shares, len(new), 1.0)
+    shift = shift_offsets(new, old_shares)
     likeliest, probabilities = old_shares * np.exp(shift), softmax(new + shift)
 
     # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
-from sklearn_unsuprisk.classify._drift import TwoSamples
-from sklearn_unsuprisk.classify._trees import tree_votes
+from sklearn_unsuprisk._geometry.trees import tree_votes
+from sklearn_unsuprisk.assess._two_sample import TwoSamples
 
 _N_FOLDS, _N_TREES = 4, 12
 

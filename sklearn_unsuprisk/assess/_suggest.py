@@ -10,18 +10,18 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar, indexable
 
+from sklearn_unsuprisk._geometry.graph import squared_distances
+from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._logits import softmax, spread_of
 from sklearn_unsuprisk._models.dispatch import is_ready
+from sklearn_unsuprisk._posterior.model_sample import ModelSample
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
 from sklearn_unsuprisk.classify._bases import copy_trained
-from sklearn_unsuprisk.classify._calibration import softmax, spread_of
-from sklearn_unsuprisk.classify._graph import squared_distances
-from sklearn_unsuprisk.classify._sampling import ModelSample
-from sklearn_unsuprisk.classify._space import RowSpace
 
 # The weight of a row that the model is sure of, beside its chance of being wrong.
 _BASE_WEIGHT = 0.1
@@ -84,9 +84,10 @@ def _place(model: Any, X: Rows, rng: np.random.Generator) -> tuple[np.ndarray, n
         rows = check_table(X)
         table = Table.fit(rows)
         cells = table.read(rows)
-        return RowSpace.fit(table, cells, rng).sample(cells, 0).features, None
+        space = RowSpace.fit(table, cells, rng)
+        return space.coordinates(space.columns(cells)), None
     tunable = copy_trained(model, X, np.empty(0)).view()
-    seen = ModelSample.of(tunable, tunable.inputs(X), 0, rng)
+    seen = ModelSample.of(tunable, tunable.inputs(X), Drawn.whole(count_rows(X)), rng)
     # Drift makes a model sure of everything, so its scores only count against each other.
     probabilities = softmax(3 * (seen.logits - seen.logits.mean(0)) / spread_of(seen.logits))
     return seen.sample.features, 1 - probabilities.max(1) + _BASE_WEIGHT

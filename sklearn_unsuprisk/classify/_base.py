@@ -12,41 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._logits import softmax
+from sklearn_unsuprisk._posterior.label_sampling import LABEL_SAMPLINGS
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._training.estimator import TorchEstimator
-from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
-from sklearn_unsuprisk.classify._calibration import softmax
-
-# The candidates compare all pairs of rows, so they get at most this many of each kind.
-SAMPLE_ROWS = 2500
-
-
-def population_rows(codes: np.ndarray) -> np.ndarray:
-    """Return the rows that `p0` describes.
-
-    Labeled rows are often picked by class, so they count only if little else is there.
-    """
-    unlabeled = np.flatnonzero(codes == UNLABELED)
-    enough = len(unlabeled) >= np.clip(len(codes) - len(unlabeled), 2, 30)
-    return unlabeled if enough else np.arange(len(codes))
-
-
-def draw_rows(
-    codes: np.ndarray, limit: int, rng: np.random.Generator
-) -> tuple[np.ndarray, int, int]:
-    """Return shuffled rows, how many of the first are the sample, and how many its population.
-
-    The sample is population rows, then labeled ones. More population rows follow it.
-    """
-    population = sample_rows(population_rows(codes), limit, rng)
-    first, others = population[:SAMPLE_ROWS], population[SAMPLE_ROWS:]
-    labeled = rng.permutation(np.setdiff1d(np.flatnonzero(codes != UNLABELED), first))
-    # Each class in turn, so that a limit never drops a rare one.
-    room = max(min(limit, SAMPLE_ROWS) - np.sum(codes[first] != UNLABELED), 0)
-    is_early = pd.Series(labeled).groupby(codes[labeled]).cumcount().to_numpy() < 2
-    labeled = labeled[is_early | (np.arange(len(labeled)) < room)]
-    return np.r_[first, labeled, others], len(first) + len(labeled), len(first)
 
 
 def as_decision(logits: np.ndarray) -> np.ndarray:
@@ -70,22 +40,31 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
 
     classes_: np.ndarray
     p0_: float | np.ndarray
+    label_sampling_: str | None
     unlabeled_label: Any
     _evidence: Evidence
     _saw_labels: bool
 
-    _schema = (*TorchEstimator._schema, "classes_", "p0_", "_evidence", "_saw_labels")
+    _schema = (
+        *TorchEstimator._schema,
+        "classes_",
+        "p0_",
+        "label_sampling_",
+        "_evidence",
+        "_saw_labels",
+    )
     _parameter_constraints = {
         **TorchEstimator._parameter_constraints,
         "p0": [Real, "array-like", Mapping, None],
         "loss": [StrOptions({"hinge", "exponential", "logistic"})],
         "unlabeled_label": [Real, str, type(pd.NA), None],
+        "label_sampling": [StrOptions(LABEL_SAMPLINGS)],
         "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
     @property
     def evidence_(self) -> dict[str, Any]:
-        """The candidates that were weighed, as columns that `pandas.DataFrame` takes.
+        """The experts that were weighed, as columns that `pandas.DataFrame` takes.
 
         "held_out" is each one's accuracy on labels that it hadn't seen, or NaN without any.
         "weight" is its share of the result.

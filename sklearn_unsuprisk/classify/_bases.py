@@ -1,7 +1,7 @@
 """Get the model that is to be tuned: copy a trained one, or train one on the labeled rows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from sklearn.utils import indexable
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
+from sklearn_unsuprisk._geometry.space import LinearSpace
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
 from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy, unwrap
 from sklearn_unsuprisk._models.preprocessors import preprocessor_of
@@ -32,8 +33,7 @@ from sklearn_unsuprisk._validation import (
     split_labels,
 )
 from sklearn_unsuprisk.classify._module_training import imitate, n_outputs
-from sklearn_unsuprisk.classify._space import LinearSpace
-from sklearn_unsuprisk.classify._tuned import TunedModel
+from sklearn_unsuprisk.classify._tuned import TunedModel, tuned_model_of
 from sklearn_unsuprisk.networks import MLP
 
 
@@ -48,10 +48,14 @@ def copy_trained(
 
     With no `device`, a module stays where it is.
     """
-    inner = last_step(unwrap(estimator))
+    earlier = tuned_model_of(estimator)
+    inner = last_step(unwrap(estimator) if earlier is None else earlier.model)
     device = device or (
         placement(inner)[1] if isinstance(inner, nn.Module) else torch.device("cpu")
     )
+    if earlier is not None:
+        # A new correction then takes the place of the old one, rather than wrapping it.
+        return replace(earlier, model=private_copy(earlier.model, device))
     model = private_copy(estimator, device)
     tokenizer = preprocessor_of(estimator, model) if is_transformer(model) else None
     model, layer = locate_layer(model, X, last_layer, tokenizer)

@@ -1,13 +1,14 @@
-"""Turn what the pool believes into the smallest change of the model that does it justice."""
+"""Find the smallest change of the model that gives the posterior's probabilities."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import chi2
 
+from sklearn_unsuprisk._geometry.space import LinearSpace
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._heads import (
     NEGLIGIBLE,
     Features,
@@ -15,13 +16,7 @@ from sklearn_unsuprisk.classify._heads import (
     regret,
     simplest_head,
 )
-from sklearn_unsuprisk.classify._pool import Pooled
-from sklearn_unsuprisk.classify._sampling import ModelSample
-from sklearn_unsuprisk.classify._space import LinearSpace
-from sklearn_unsuprisk.classify._tuned import Correction
-
-# A p0 this close to the model's own, in log odds, is more likely rough than new.
-_ROUGHNESS = 0.12
+from sklearn_unsuprisk.classify._tuned import Corrected, Correction
 
 
 @dataclass
@@ -36,7 +31,9 @@ class Change:
         """Return the changed model's logits for some inputs, given its present ones."""
         if self.head is not None:
             return self.head(seen.model.features(inputs))
-        return logits if self.correction is None else self.correction(logits, inputs)
+        if self.correction is None:
+            return logits
+        return self.correction(seen.model.uncorrected(inputs, logits), inputs)
 
     def shift(self, offsets: np.ndarray) -> None:
         """Add an offset to each class's logit."""
@@ -45,46 +42,49 @@ class Change:
         head.bias = head.bias + offsets
 
 
-def agrees(logits: np.ndarray, shares: np.ndarray) -> bool:
-    """Whether the model's mean probabilities are as near the shares as a rough guess would be."""
-    gaps = softmax(logits).mean(0) - shares
-    distance = np.sum(gaps**2 / shares.clip(min=1e-6))
-    # The more classes, the more a sample's own luck would be mistaken for the model's errors.
-    by_chance = chi2.isf(1 / len(shares), len(shares) - 1) / len(logits)
-    return bool(distance <= _ROUGHNESS**2 / 4 + by_chance)
-
-
 def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
     """Return the change of temperature and offsets alone."""
     if seen.model.has_layer:
         return Change("threshold", seen.model.head().adjusted(slope, offsets))
+    if isinstance(seen.model, Corrected):
+        return Change("threshold", correction=seen.model.correction.adjusted(slope, offsets))
     no_weights = np.empty((0, len(offsets)))
     return Change("threshold", correction=Correction(slope, Head(no_weights, offsets)))
 
 
 def smallest_change(
-    seen: ModelSample, pooled: Pooled, stays_plain: bool, rng: np.random.Generator
+    seen: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
 ) -> Change:
-    """Return new offsets, a new last layer or a correction: the first that is good enough."""
-    targets, model = pooled.probabilities, seen.model
+    """Return the smallest change that imitates the `targets` about as well as any."""
+    tried = []
+    for change, logits in _changes(seen, targets, stays_plain, rng):
+        tried.append((regret(logits, targets), change))
+        if tried[-1][0] <= NEGLIGIBLE:
+            break
+    least = min(lost for lost, _ in tried)
+    return next(change for lost, change in tried if lost <= least + NEGLIGIBLE)
+
+
+def _changes(
+    seen: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
+) -> Iterator[tuple[Change, np.ndarray]]:
+    """Yield no change, new offsets, a new last layer and a correction, each with its logits."""
+    model = seen.model
+    if model.gives_log_odds:
+        yield Change("keep"), seen.logits
     plain = linear_head(np.empty((len(targets), 0)), targets, seen.logits)
-    if plain.slope > 0 and regret(plain.logits, targets) <= NEGLIGIBLE:
-        return threshold_change(seen, plain.slope, plain.head.bias)
+    if plain.slope > 0:
+        yield threshold_change(seen, plain.slope, plain.head.bias), plain.logits
     if model.has_layer:
         features = model.features(seen.inputs)
         space = LinearSpace.fit(features, rng)
         linear = linear_head(space(features), targets, seen.logits)
         weight, bias = space.on_columns(linear.head.weight)
         head = model.head().adjusted(linear.slope, linear.head.bias + bias)
-        in_layer = Change("learn", Head(head.weight + weight, head.bias))
-        if stays_plain or regret(linear.logits, targets) <= NEGLIGIBLE:
-            return in_layer
-    fitted = simplest_head(seen.sample.features, targets, seen.logits, pooled.problem.codes)
-    if (
-        model.has_layer
-        and regret(linear.logits, targets) <= regret(fitted.logits, targets) + NEGLIGIBLE
-    ):
-        return in_layer
-    features = Features(seen.space, fitted.landmarks)
-    correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
-    return Change("learn", correction=correction)
+        yield Change("learn", Head(head.weight + weight, head.bias)), linear.logits
+    if not (model.has_layer and stays_plain):
+        uncorrected = model.uncorrected(seen.inputs, seen.logits)
+        fitted = simplest_head(seen.sample.features, targets, uncorrected, seen.sample.drawn.codes)
+        features = Features(seen.space, fitted.landmarks)
+        correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
+        yield Change("learn", correction=correction), fitted.logits

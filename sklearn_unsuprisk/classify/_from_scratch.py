@@ -9,18 +9,19 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._logits import matched, mixture_slope, softmax
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._posterior.posterior import fit_posterior
+from sklearn_unsuprisk._posterior.problem import Problem
+from sklearn_unsuprisk._posterior.sample import Drawn, Sample
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows
 from sklearn_unsuprisk.classify._base import predicted_shares
-from sklearn_unsuprisk.classify._calibration import matched, mixture_slope, softmax
-from sklearn_unsuprisk.classify._candidates import CANDIDATES
 from sklearn_unsuprisk.classify._heads import Features, simplest_head
-from sklearn_unsuprisk.classify._pool import pool
-from sklearn_unsuprisk.classify._problem import Problem
 from sklearn_unsuprisk.classify._search import find_groups
-from sklearn_unsuprisk.classify._space import RowSpace
+from sklearn_unsuprisk.classify._warnings import warn_of_doubts
 
 
 @dataclass
@@ -32,65 +33,70 @@ class Found:
     evidence: Evidence
     head: Head = field(default_factory=lambda: Head(np.empty((0, 0)), np.empty(0)))
     history: list[Any] = field(default_factory=list)
+    label_sampling: str | None = None
 
 
 def fit_from_scratch(
     table: Table,
     cells: Rows,
     more_cells: Rows,
-    codes: np.ndarray,
-    n_population: int,
+    drawn: Drawn,
     n_classes: int,
     shares: np.ndarray | None,
+    label_sampling: str,
     loss: str,
     trainer: Trainer,
     earlier: np.ndarray | None = None,
     only_space: bool = False,
 ) -> Found:
-    """Find groups, and pool them with what any labels say.
+    """Find groups, and let the posterior weigh them with what any labels say.
 
-    `more_cells` are further unlabeled rows. `earlier` logits say which of several equal groups
-    is which class.
+    `more_cells` are further rows. `earlier` logits say which of several equal groups is
+    which class.
     """
-    has_labels = len(np.unique(codes[codes != UNLABELED])) > 1
-    space = RowSpace.fit(table, cells, trainer.rng, is_blind=not has_labels)
-    sample = space.sample(cells, n_population)
+    codes, n_population = drawn.codes, drawn.n_population
+    n_labeled_classes = len(np.unique(codes[drawn.labeled]))
+    space = RowSpace.fit(table, cells, trainer.rng, is_blind=n_labeled_classes < 2)
+    columns = space.columns(cells)
+    sample = Sample(drawn, columns, space.coordinates(columns), n_classes)
 
-    guess = shares
+    def pose(visible: np.ndarray) -> Problem:
+        base = _supervised(sample.features, visible, n_classes)
+        return Problem(sample, visible, shares, base, True, False, loss, trainer.at_defaults())
+
+    problem, guess = pose(codes), shares
     if guess is None:
         guess = np.full(n_classes, 1 / n_classes)
-        if has_labels:
-            guess = predicted_shares(_supervised(sample.features, codes, n_classes)[:n_population])
+        if n_labeled_classes > 1:
+            guess = predicted_shares(problem.scores[:n_population])
     if only_space:
         return Found(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
 
-    more = space.sample(more_cells, 0).features
+    more = space.coordinates(space.columns(more_cells))
     search = find_groups(sample, more, guess, loss, trainer)
     groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
-    if has_labels:
+    found = Found(Features(space), guess, search.evidence, history=search.history)
+    if n_labeled_classes:
         sample.groups = softmax(groups)
-
-        def pose(visible: np.ndarray, given: np.ndarray | None) -> Problem:
-            base = _supervised(sample.features, visible, n_classes)
-            return Problem(sample, visible, given, base, True, False, loss, trainer.at_defaults())
-
-        pooled = pool(pose, codes, shares, CANDIDATES)
-        targets, shares, evidence = pooled.probabilities, pooled.problem.shares, pooled.evidence
+        posterior = fit_posterior(problem, pose, label_sampling)
+        warn_of_doubts(posterior, shares)
+        targets, found.shares = posterior.probabilities, posterior.shares
+        found.evidence, found.label_sampling = posterior.evidence, posterior.label_sampling
     else:
         targets = softmax(groups[:, _names(groups, guess, earlier)])
-        shares, evidence = guess, search.evidence
     fitted = simplest_head(sample.features, targets, np.zeros_like(targets), codes)
-    shares = targets[:n_population].mean(0) if shares is None else shares
-    return Found(Features(space, fitted.landmarks), shares, evidence, fitted.head, search.history)
+    found.features.landmarks, found.head = fitted.landmarks, fitted.head
+    return found
 
 
 def _supervised(features: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return a logistic model's logits. A class with no label is as likely as any."""
     is_labeled = codes != UNLABELED
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        model = LogisticRegression(tol=1e-3).fit(features[is_labeled], codes[is_labeled])
     logits = np.full((len(features), n_classes), -np.log(n_classes))
-    logits[:, model.classes_] = np.log(model.predict_proba(features) + 1e-12)
+    if len(np.unique(codes[is_labeled])) > 1:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            model = LogisticRegression(tol=1e-3).fit(features[is_labeled], codes[is_labeled])
+        logits[:, model.classes_] = np.log(model.predict_proba(features) + 1e-12)
     return logits
 
 

@@ -1,4 +1,4 @@
-"""Fit a head that gives, for any row, what the pool believes of the sample."""
+"""Fit a head that gives, for any row, the probabilities that were found for the sample."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,12 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 from scipy.optimize import minimize
 
+from sklearn_unsuprisk._geometry.graph import squared_distances
+from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._logits import centred, clip_logits, softmax
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._validation import UNLABELED, Rows
-from sklearn_unsuprisk.classify._calibration import centred, softmax, tamed
-from sklearn_unsuprisk.classify._graph import squared_distances
-from sklearn_unsuprisk.classify._space import RowSpace
 
 _N_LANDMARKS = 300
 _RIDGE = 0.02
@@ -63,12 +63,15 @@ class Fitted:
 
 
 def regret(logits: np.ndarray, targets: np.ndarray) -> float:
-    """Return the accuracy that `logits` give up, if `targets` are the true probabilities.
+    """Return what `logits` give up, if `targets` are the true probabilities.
 
-    It is relative to the rows outside the largest class, so that a rare class counts.
+    That is the accuracy, plus each class's squared Hellinger distance. Both are relative to the
+    classes' sizes, so that a rare class counts as much as a common one.
     """
+    shares = targets.mean(0) + 1 / len(targets)
     lost = np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)])
-    return float(lost / (1 - targets.mean(0).max() + 1e-9))
+    distances = np.square(np.sqrt(softmax(logits)) - np.sqrt(targets)).mean(0) / 2
+    return float(lost / (shares.sum() - shares.max()) + np.mean(distances / shares))
 
 
 def simplest_head(
@@ -110,7 +113,7 @@ def _imitate(
     basis = solve_triangular(root, np.eye(len(root)), lower=True).T
     rows, penalty = (rows @ basis).astype(np.float32), basis.T @ penalty @ basis
     # The base enters by what the features can't express, so that its slope is independent.
-    known = tamed(base)
+    known = clip_logits(base)
     explained = rows.T @ known / (4 * n_classes)
     rest = known - rows @ explained
     unit = np.sqrt(np.sum(rest**2) / (4 * n_classes)) + 1.0
@@ -126,7 +129,10 @@ def _imitate(
         return loss, np.r_[on_slope, (rows.T @ errors + pull).ravel()]
 
     soft = targets.astype(np.float32)
-    start = np.r_[0.0, (rows.T @ centred(np.log(targets + 1e-3)) / (4 * n_classes)).ravel()]
+    regression = np.r_[0.0, (rows.T @ centred(np.log(targets + 1e-3)) / (4 * n_classes)).ravel()]
+    # Starting at the base keeps what the sample says nothing of, such as a class that it lacks.
+    unchanged = unit * np.r_[1.0, explained.ravel()]
+    start = min(regression, unchanged, key=lambda values: objective(values)[0])
     best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _N_STEPS}).x
     weight = basis @ (best[1:].reshape(-1, n_classes) - best[0] * explained)
     slope, head = float(best[0] / unit), Head(weight[:-1], weight[-1] - center @ weight[:-1])

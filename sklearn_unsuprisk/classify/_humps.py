@@ -5,11 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
-from sklearn_unsuprisk.classify._gaussians import class_moments, ridged
-
-# The mean certainty of a row's hump, from which humps stand clearly apart.
-_CLEAR = 0.985
+from sklearn_unsuprisk._geometry.gaussians import class_moments, ridged
+from sklearn_unsuprisk._logits import clip_logits, matched, softmax, spread_of
 
 
 class Humps(NamedTuple):
@@ -22,7 +19,7 @@ class Humps(NamedTuple):
 def fit_humps(logits: np.ndarray, shares: np.ndarray | None) -> Humps:
     """Fit Gaussians with a shared covariance, and with these shares if there are any."""
     n_rows, n_classes = logits.shape
-    scores = tamed(logits) / spread_of(logits)
+    scores = clip_logits(logits) / spread_of(logits)
     start = np.full(n_classes, 1 / n_classes) if shares is None else shares
     members = softmax(matched(10 * scores, start, n_rows))
     scores = scores[:, 1:] - scores[:, 1:].mean(0)
@@ -32,14 +29,6 @@ def fit_humps(logits: np.ndarray, shares: np.ndarray | None) -> Humps:
         members = softmax(densities)
     single = _log_densities(scores, np.ones((n_rows, 1)))[:, 0]
     return Humps(members, logsumexp(densities, axis=1) - single)
-
-
-def evident_shares(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the humps' shares where they stand clearly apart, or else the model's own."""
-    members = fit_humps(logits, None).members
-    # A few wild scores stand apart too, so each hump must hold a fair part of the rows.
-    is_clear = members.max(1).mean() > _CLEAR and members.mean(0).min() > 0.2 / logits.shape[1]
-    return np.average(members if is_clear else softmax(logits), axis=0, weights=weights)
 
 
 def _log_densities(scores: np.ndarray, members: np.ndarray) -> np.ndarray:

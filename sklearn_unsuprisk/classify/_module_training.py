@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.batches import Batches, Group, Source
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import RowSource, class_logits
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.networks import MLP
 
 RISK_BATCH_SIZE = 1024

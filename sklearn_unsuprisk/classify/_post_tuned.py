@@ -10,32 +10,40 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, on_cpu, unwrap
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.preprocessors import takes_images
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
-from sklearn_unsuprisk.classify._base import SAMPLE_ROWS, RiskClassifier, as_decision, as_logits
+from sklearn_unsuprisk.classify._base import RiskClassifier, as_decision, as_logits
 from sklearn_unsuprisk.classify._bases import BaseTraining, copy_trained, labels_in, read_reference
-from sklearn_unsuprisk.classify._humps import evident_shares
 from sklearn_unsuprisk.classify._module_training import as_module
-from sklearn_unsuprisk.classify._tuned import CorrectedClassifier, TunedModel
+from sklearn_unsuprisk.classify._tuned import (
+    CorrectedClassifier,
+    Correction,
+    TunedModel,
+    tuned_model_of,
+)
 from sklearn_unsuprisk.classify._tuning import Tuning
 
 
 class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     """Adapt a classifier to new rows, with whatever is known about them.
 
-    That may be the class shares `p0`, a few labels, or old labeled rows. Several candidate
-    corrections are weighed against the model itself, by held-out labels where there are
-    any. With neither shares nor labels it changes nothing. Your model is never changed.
+    That may be the class shares `p0`, a few labels, or old labeled rows. One Bayesian model
+    weighs the classifier itself against several experts, and the result is the smallest
+    change that gives its probabilities. With neither shares nor labels it changes nothing.
+    Your model is never changed.
 
     Parameters
     ----------
@@ -46,16 +54,22 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         which takes any table.
 
     p0 : float, sequence of float or dict, default=None
-        The classes' shares among the unlabeled rows: that of ``classes_[0]`` if there are
+        The classes' shares among all rows of X: that of ``classes_[0]`` if there are
         two, one for each class in `classes_`, or a dict by label that may leave one out.
-        None means unknown. Random labels that contradict it overrule it, with a warning.
+        None means unknown. Labels that plainly contradict it overrule it, with a warning.
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN. With no row
         marked, all rows are used for tuning.
 
+    label_sampling : {"auto", "random", "by_row", "by_class"}, default="auto"
+        How the labeled rows were picked: at random; by looking only at the rows or their
+        scores, as with alerts and `suggest_labels`; or with the label playing a part, as
+        with ten of each class or complaints. "auto" weighs those by their evidence. Where
+        the data can't tell, it takes "by_class", which keeps the shares, and warns.
+
     strategy : {"auto", "threshold", "risk", "published"}, default="auto"
-        "auto" weighs all candidates. "threshold" only sets the temperature and offsets for
+        "auto" weighs all experts. "threshold" only sets the temperature and offsets for
         `p0`, and "risk" only minimises the unsupervised risk [1]_, held near the model.
         "published" is Algorithm 1 alone, with nothing to hold the model in place; it
         often costs accuracy.
@@ -74,8 +88,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         The margin loss whose risk is minimised.
 
     max_samples : int, default=20_000
-        The offsets are set on a random sample of at most this many unlabeled rows. The
-        candidates get at most 2,500 of them, and as many labeled ones.
+        The offsets are set on a random sample of at most this many rows. The
+        experts get at most 2,500 of them, and as many labeled ones.
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. This and the next
@@ -121,6 +135,13 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     p0_ : float or ndarray of shape (n_classes,)
         The shares that were used or found; for two classes, that of ``classes_[0]``.
 
+    label_sampling_ : {"random", "by_row", "by_class"} or None
+        How the labels were taken to be picked. None if none were weighed.
+
+    still_right_ : float
+        The probability that the base needed no more than a new temperature and offsets.
+        NaN if nothing was known, or with another `strategy` than "auto".
+
     net_ : skorch.NeuralNet or None
         After training on the risk, its history and the last layer. Otherwise the net
         that trained the base from None or a module class, or None.
@@ -154,10 +175,11 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
     _tuned: TunedModel
     _base_head: Head | None
+    _base_correction: Correction | None
     _base_model: Any
 
-    _schema = (*RiskClassifier._schema, "action_", "changed_share_")
-    _schema += ("_tuned", "_base_head", "_base_model")
+    _schema = (*RiskClassifier._schema, "action_", "changed_share_", "still_right_")
+    _schema += ("_tuned", "_base_head", "_base_correction", "_base_model")
     _parameter_constraints = {
         **RiskClassifier._parameter_constraints,
         "estimator": [HasMethods("fit"), HasMethods("predict"), callable, None],
@@ -172,6 +194,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         *,
         p0: Prior | None = None,
         unlabeled_label: Any = None,
+        label_sampling: str = "auto",
         strategy: str = "auto",
         tune: str = "auto",
         last_layer: str | None = None,
@@ -190,6 +213,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         self.estimator = estimator
         self.p0 = p0
         self.unlabeled_label = unlabeled_label
+        self.label_sampling = label_sampling
         self.strategy = strategy
         self.tune = tune
         self.last_layer = last_layer
@@ -241,6 +265,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 codes,
                 shares=None if self.p0 is None else read_shares(self.p0, self.classes_),
                 reference=None if reference is None else read_reference(reference, self.classes_),
+                label_sampling=self.label_sampling,
                 retrain=training,
                 loss=self.loss,
                 max_samples=self.max_samples,
@@ -248,6 +273,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             )
             model = base.view()
             self._base_head = model.head() if model.has_layer else None
+            self._base_correction = base.correction
             self._base_model = copy.deepcopy(base.model) if self.tune == "all" else None
             outcome = tuning.run(self.strategy, self.tune)
             if outcome.history:
@@ -255,7 +281,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 self.net_ = fitted_net(layer, trainer.device, outcome.history)
         self._tuned, self._evidence = base, outcome.evidence
         self.action_, self.changed_share_ = outcome.action, outcome.changed_share
-        self.p0_ = as_p0(outcome.shares)
+        self.p0_, self.label_sampling_ = as_p0(outcome.shares), outcome.label_sampling
+        self.still_right_ = outcome.still_right
         return self
 
     def _check_input(self, X: Rows, reset: bool) -> Rows:
@@ -408,7 +435,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             The base model's output.
         """
         check_is_fitted(self)
-        base, head = self._tuned, self._base_head
+        base, head = replace(self._tuned, correction=self._base_correction), self._base_head
         if self._base_model is not None:
             base = replace(base, model=self._base_model)
         model = base.view(self.mixed_precision)
@@ -431,11 +458,16 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         return self.decision_function(X)
 
     def _label_free_score(self, X: Rows, weights: np.ndarray) -> float:
-        evident = evident_shares(as_logits(self.base_decision_function(X)), weights)
-        return float(-np.abs(evident - read_shares(self.p0_)).sum() / 2)
+        # Under drift even clear modes in the scores needn't be the classes, so they don't count.
+        own = np.average(softmax(as_logits(self.base_decision_function(X))), 0, weights)
+        return float(-np.abs(own - read_shares(self.p0_)).sum() / 2)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
+        earlier = tuned_model_of(self.estimator)
+        if earlier is not None and isinstance(self.estimator, FrozenEstimator):
+            # Only the last tuning's result is needed, not the chain of those before it.
+            state["parameters"]["estimator"] = FrozenEstimator(CorrectedClassifier(earlier))
         tuned = state["fitted"].get("_tuned", {}).get("fields", {})
         for holder, name in (
             (state["parameters"], "estimator"),

@@ -1,6 +1,7 @@
 """Find groups of the given shares with no labels: many starts, all refined, the best kept."""
 
 import warnings
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.gaussians import own_logits
+from sklearn_unsuprisk._geometry.graph import NeighborGraph
+from sklearn_unsuprisk._logits import clip_logits, matching_offsets, softmax, spread_of
+from sklearn_unsuprisk._posterior.sample import Sample
+from sklearn_unsuprisk._risk.linear import minimise_linear
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
-from sklearn_unsuprisk.classify._calibration import matched, softmax, spread_of, tamed
-from sklearn_unsuprisk.classify._gaussians import own_logits
-from sklearn_unsuprisk.classify._graph import NeighborGraph
-from sklearn_unsuprisk.classify._linear import minimise_linear
-from sklearn_unsuprisk.classify._objective import RiskProblem
-from sklearn_unsuprisk.classify._problem import Sample
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 _RIDGE, _SMOOTHNESS = 0.001, 0.1
@@ -85,10 +86,12 @@ def _clustered_starts(
     """Cluster the components and the graph's smoothest functions, and return the best two."""
     n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
     views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
-    for view in 2 * views:
+    for doubt, view in product((0, 1), views):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
-        by_size = np.argsort(np.bincount(clusters.labels_, minlength=n_classes), kind="stable")
+        # Clusters of nearly equal size may be in the wrong order, so the second round varies it.
+        sizes = np.bincount(clusters.labels_, minlength=n_classes)
+        by_size = np.argsort(trainer.rng.normal(sizes, doubt * np.sqrt(sizes)), kind="stable")
         order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
         members = _split(-np.square(clusters.transform(view))[:, order], shares)
         for _ in range(3):
@@ -100,8 +103,8 @@ def _clustered_starts(
 
 def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return nearly hard memberships of the given shares."""
-    sharp = tamed(scores) * (20 * np.sqrt(len(shares) - 1) / spread_of(scores))
-    return softmax(matched(sharp, shares, len(scores)))
+    sharp = clip_logits(scores) * (20 * np.sqrt(len(shares) - 1) / spread_of(scores))
+    return softmax(sharp + matching_offsets(sharp, shares))
 
 
 def _by_spread(
@@ -109,7 +112,8 @@ def _by_spread(
 ) -> tuple[np.ndarray, float]:
     """Alternate between a Gaussian for each group, and the split by their likelihoods."""
     for _ in range(8):
-        logits = matched(own_logits(axes, _split(scores, shares), 0.01), shares, len(axes))
+        logits = own_logits(axes, _split(scores, shares), 0.01)
+        logits += matching_offsets(logits, shares)
         # Squashed, since later steps take each group's scores to be Gaussian.
         scores = np.arcsinh(logits - logits.max(1, keepdims=True))
     return scores, _gaussian_gain(axes, _split(scores, shares))

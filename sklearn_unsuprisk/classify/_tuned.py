@@ -1,15 +1,16 @@
 """A model together with whatever tuning didn't fit into it."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.built_in import BuiltInModel, Reader
-from sklearn_unsuprisk._models.dispatch import view
+from sklearn_unsuprisk._models.dispatch import unwrap, view
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._saved.parts import Part
@@ -18,7 +19,6 @@ from sklearn_unsuprisk._table.reading import check_table
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import as_decision
-from sklearn_unsuprisk.classify._calibration import softmax
 from sklearn_unsuprisk.classify._heads import Features
 
 # So few rows' closeness to the landmarks stays in the CPU's cache.
@@ -44,6 +44,39 @@ class Correction(Part):
         parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
         return self.slope * logits + np.concatenate(parts)
 
+    def adjusted(self, slope: float, offsets: np.ndarray) -> "Correction":
+        """Return the correction that gives ``slope * logits + offsets``."""
+        return replace(self, slope=slope * self.slope, head=self.head.adjusted(slope, offsets))
+
+
+class Corrected(Tunable):
+    """A model with a correction behind it, so that its last layer is no longer the last step."""
+
+    has_layer = False
+
+    def __init__(self, inner: Tunable, correction: Correction) -> None:
+        super().__init__(inner.model)
+        self.inner, self.correction, self.batch_rows = inner, correction, inner.batch_rows
+
+    def inputs(self, X: Rows) -> Rows:
+        return self.inner.inputs(X)
+
+    def logits(self, inputs: Rows) -> np.ndarray:
+        return self.correction(self.inner.logits(inputs), inputs)
+
+    def uncorrected(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+        return self.inner.logits(inputs)
+
+    def head(self) -> Head:
+        n_classes = len(self.correction.head.bias)
+        return Head(np.eye(n_classes), np.zeros(n_classes))
+
+    def features(self, inputs: Rows) -> Rows:
+        return self.logits(inputs)
+
+    def set_head(self, head: Head) -> None:
+        raise TypeError("A corrected model has no last layer.")
+
 
 @dataclass
 class TunedModel(Part):
@@ -67,22 +100,19 @@ class TunedModel(Part):
 
     def view(self, mixed_precision: bool = False) -> Tunable:
         """Return the model behind the common interface."""
+        tunable: Tunable
         if self.reader is not None:
-            return BuiltInModel(self.model, self.reader, mixed_precision)
-        tunable = view(self.model, self.layer, self.tokenizer, mixed_precision)
-        tunable.name_classes(self.classes)
-        return tunable
+            tunable = BuiltInModel(self.model, self.reader, mixed_precision)
+        else:
+            tunable = view(self.model, self.layer, self.tokenizer, mixed_precision)
+            tunable.name_classes(self.classes)
+        return tunable if self.correction is None else Corrected(tunable, self.correction)
 
     def logits(self, X: Rows, mixed_precision: bool = False) -> np.ndarray:
         """Return logits of shape (n, n_classes)."""
         model = self.view(mixed_precision)
-
-        def of_batch(inputs: Rows) -> np.ndarray:
-            logits = model.logits(inputs)
-            return logits if self.correction is None else self.correction(logits, inputs)
-
         with nullcontext() if self.layer is None else one_blas_thread():
-            return model.map_inputs(of_batch, X)
+            return model.map_inputs(model.logits, X)
 
 
 class CorrectedClassifier(ClassifierMixin, BaseEstimator):
@@ -126,3 +156,12 @@ class CorrectedClassifier(ClassifierMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.tuned = from_plain(state["tuned"], None)
+
+
+def tuned_model_of(estimator: Any) -> TunedModel | None:
+    """Return what an earlier tuning made, if the estimator is one's result."""
+    inner = unwrap(estimator)
+    tuned = (
+        inner.tuned if isinstance(inner, CorrectedClassifier) else getattr(inner, "_tuned", None)
+    )
+    return tuned if isinstance(tuned, TunedModel) else None

@@ -12,6 +12,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from sklearn_unsuprisk._geometry.graph import NeighborGraph
+from sklearn_unsuprisk._logits import matching_offsets, mixture_slope, softmax
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
 from sklearn_unsuprisk._sklearn import StrOptions
 from sklearn_unsuprisk._table.reading import Table, check_like_fit, start_table
@@ -31,17 +35,12 @@ from sklearn_unsuprisk._training.rows import (
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw, fitted_net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, warn_if_constant
 from sklearn_unsuprisk.classify._base import (
-    SAMPLE_ROWS,
     RiskClassifier,
     as_decision,
     as_logits,
-    draw_rows,
-    population_rows,
     predicted_shares,
 )
-from sklearn_unsuprisk.classify._calibration import matching_offsets, mixture_slope, softmax
 from sklearn_unsuprisk.classify._from_scratch import fit_from_scratch
-from sklearn_unsuprisk.classify._graph import NeighborGraph
 from sklearn_unsuprisk.classify._heads import Features
 from sklearn_unsuprisk.classify._humps import fit_humps
 from sklearn_unsuprisk.classify._module_training import (
@@ -51,7 +50,6 @@ from sklearn_unsuprisk.classify._module_training import (
     minimise_risk,
     n_outputs,
 )
-from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.networks import MLP
 
@@ -68,7 +66,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
     Parameters
     ----------
     p0 : float, sequence of float or dict, default=None
-        The classes' shares: that of ``classes_[0]`` if there are two, one for each class
+        The classes' shares in X: that of ``classes_[0]`` if there are two, one for each class
         in `classes_`, or a dict by label that may leave one out. None means unknown:
         it is estimated with the labels, or 0.5 without any.
 
@@ -83,6 +81,12 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN.
+
+    label_sampling : {"auto", "random", "by_row", "by_class"}, default="auto"
+        How the labeled rows were picked: at random; by looking only at the rows or their
+        scores, as with alerts and `suggest_labels`; or with the label playing a part, as
+        with ten of each class or complaints. "auto" weighs those by their evidence. Where
+        the data can't tell, it takes "by_class", which keeps the shares, and warns.
 
     strategy : {"auto", "published"}, default="auto"
         "auto" searches over starts from the principal components and the neighbour
@@ -131,6 +135,9 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     p0_ : float or ndarray of shape (n_classes,)
         The shares that were used or found; for two classes, that of ``classes_[0]``.
+
+    label_sampling_ : {"random", "by_row", "by_class"} or None
+        How the labels were taken to be picked. None if none were weighed.
 
     threshold_ : float or ndarray of shape (n_classes,)
         What is taken off `score_samples`; for two classes, the value that divides them.
@@ -186,6 +193,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         module: nn.Module | Callable[[], nn.Module] | None = None,
         loss: str = "hinge",
         unlabeled_label: Any = None,
+        label_sampling: str = "auto",
         strategy: str = "auto",
         max_samples: int = 50_000,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
@@ -202,6 +210,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self.module = module
         self.loss = loss
         self.unlabeled_label = unlabeled_label
+        self.label_sampling = label_sampling
         self.strategy = strategy
         self.max_samples = max_samples
         self.optimizer = optimizer
@@ -312,42 +321,40 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self, X: Rows, table: Table, codes: np.ndarray, trainer: Trainer, keeps_names: bool = False
     ) -> None:
         """Fit to rows that `table` turns into cells."""
-        rows, n_sample, n_population = draw_rows(codes, self.max_samples, trainer.rng)
-        sample, population = rows[:n_sample], np.r_[rows[:n_population], rows[n_sample:]]
+        drawn = Drawn.of(codes, self.max_samples, trainer.rng)
+        population = np.r_[drawn.rows[: drawn.n_population], drawn.others]
         self._saw_labels = bool(np.any(codes != UNLABELED))
         shares = None if self.p0 is None else read_shares(self.p0, self.classes_)
-        earlier = self._raw_logits(X, table, sample) if keeps_names else None
+        earlier = self._raw_logits(X, table, drawn.rows) if keeps_names else None
         found = fit_from_scratch(
             self._table,
-            table.take(X, sample),
-            table.take(X, rows[n_sample : n_sample + 3 * SAMPLE_ROWS]),
-            codes[sample],
-            n_population,
+            table.take(X, drawn.rows),
+            table.take(X, drawn.others[: 3 * SAMPLE_ROWS]),
+            drawn,
             len(self.classes_),
             shares,
+            self.label_sampling,
             self.loss,
             trainer if self.module is None and self.strategy == "auto" else trainer.at_defaults(),
             earlier,
             only_space=self.strategy == "published",
         )
-        self.p0_, self._evidence, self._features = (
-            as_p0(found.shares),
-            found.evidence,
-            found.features,
-        )
+        self.p0_, self.label_sampling_ = as_p0(found.shares), found.label_sampling
+        self._evidence, self._features = found.evidence, found.features
         risk = UnsupervisedRiskLoss(found.shares, self.loss)
         if self.strategy == "auto":
             module = as_module(found.head, trainer.device)
             self.net_ = fitted_net(module, trainer.device, found.history)
         elif self.module is None:
+            rows = np.r_[population, drawn.rows[drawn.n_population :]]
             inputs = self._map(self._inputs, X, table, rows)
             network = MLP(inputs.shape[1], n_outputs=n_outputs(len(self.classes_)))
-            problem = RiskProblem(risk, population_rows(codes[rows]), codes[rows])
+            problem = RiskProblem(risk, np.arange(len(population)), codes[rows])
             self.net_ = minimise_risk(
                 network.to(trainer.device), inputs, problem, trainer, 1e-2, 200
             )
         if self.module is not None:
-            self._train_module(X, table, RiskProblem(risk, population_rows(codes), codes), trainer)
+            self._train_module(X, table, RiskProblem(risk, np.arange(len(codes)), codes), trainer)
         else:
             self.net_.module_.to(scoring_dtype(trainer.device))
         logits = self._raw_logits(X, table, population)
@@ -382,7 +389,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
     ) -> None:
         before = self._raw_logits(X, table)
         risk = UnsupervisedRiskLoss(self.p0_, self.loss)
-        problem = RiskProblem(risk, population_rows(codes), codes)
+        problem = RiskProblem(risk, np.arange(len(codes)), codes)
         inputs = X if self._features is None else self._map(self._inputs, X, table)
         module = copy.deepcopy(self.net_.module_).to(trainer.device)
         n_steps = len(codes) // RISK_BATCH_SIZE or 1

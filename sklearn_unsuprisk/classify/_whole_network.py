@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from sklearn_unsuprisk._logits import clip_logits, matching_offsets, softmax, spread_of
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._calibration import matching_offsets, softmax, spread_of, tamed
 from sklearn_unsuprisk.classify._module_training import as_module, minimise_risk
-from sklearn_unsuprisk.classify._objective import RiskProblem
 
 _PULL = 1.0
 
@@ -39,7 +39,7 @@ def train_held_in_place(model: Tunable, X: Rows, problem: RiskProblem, trainer: 
     before = model.map_inputs(model.logits, X)
     spread = spread_of(before)
     model.set_head(model.head().adjusted(1 / spread, np.zeros(before.shape[1])))
-    problem.anchor, problem.pull = tamed(before) / spread, _PULL
+    problem.anchor, problem.pull = clip_logits(before) / spread, _PULL
     net = train_all_weights(model, X, problem, trainer)
     after = model.map_inputs(model.logits, X)[problem.population]
     slope, shares = spread / spread_of(after), softmax(before[problem.population]).mean(0)

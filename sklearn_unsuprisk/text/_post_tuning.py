@@ -4,10 +4,10 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import UNLABELED
-from sklearn_unsuprisk.classify._objective import RiskProblem
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.text._attention import cosine_distances
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import kolmogorov
 from scipy.stats import norm, rankdata
 
-from sklearn_unsuprisk.classify._calibration import softmax
-from sklearn_unsuprisk.classify._trees import tree_votes
+from sklearn_unsuprisk._geometry.trees import tree_votes
+from sklearn_unsuprisk._logits import softmax
 
 _N_COLUMNS = 30
 _N_TREES = 12

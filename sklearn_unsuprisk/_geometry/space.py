@@ -12,13 +12,14 @@ from sklearn_unsuprisk._table.components import Components
 from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._problem import Sample
 
 _N_COMPONENTS = 100
 # Clipping scaled cells here stops a few wild rows from passing for a class.
 _WILD_LIMIT = 10.0
 # How far each number moves towards its rank, which is interpolated between this many.
 _EVENNESS, _N_KNOTS = 0.8, 17
+# A smaller share of the rows, far from the rest, is outliers rather than a mode.
+_SMALLEST_MODE = 0.1
 
 
 @dataclass
@@ -63,6 +64,7 @@ class RowSpace(Part):
                 # Gaps come in blocks, as a join leaves them, and so would vouch for each other.
                 n_numbers = len(self.encoder.numbers)
                 self.weights[n_numbers : n_numbers + len(self.encoder.gapped)] = 0
+                self.weights[:n_numbers] *= _bimodality(encoded[:, :n_numbers])
             else:
                 self.knots, self.heights = _evened(encoded[:, : len(self.encoder.numbers)])
         self.components = Components.fit(self.encode(cells), _N_COMPONENTS, rng)
@@ -87,11 +89,9 @@ class RowSpace(Part):
         encoded = self.encode(cells)
         return self.components(encoded) if self.encoder is None else encoded
 
-    def sample(self, cells: Rows, n_population: int) -> Sample:
-        """Return these rows as the candidates take them."""
-        columns = self.columns(cells)
-        features = columns if self.encoder is None else self.components(columns)
-        return Sample(n_population, columns, features)
+    def coordinates(self, columns: np.ndarray) -> np.ndarray:
+        """Return the main components of what `columns` gave."""
+        return columns if self.encoder is None else self.components(columns)
 
 
 def sparse_weights(rows: Rows) -> np.ndarray:
@@ -107,6 +107,22 @@ def _evened(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots = np.sort(numbers, axis=0)[quantiles].T
     ranks = np.sign(knots[:, :, None] - knots[:, None]).mean(2) * np.sqrt(3)
     return knots, _EVENNESS * ranks + (1 - _EVENNESS) * knots
+
+
+def _bimodality(numbers: np.ndarray) -> np.ndarray:
+    """Weigh each measurement by its spread over that within its two modes (Otsu, 1979).
+
+    Scaling to unit variance squeezes a column with two clear modes, which then drowns among many.
+    """
+    ordered, n_rows = np.sort(numbers - numbers.mean(0), axis=0), len(numbers)
+    n_below = np.arange(1, n_rows)[:, None]
+    between = ordered.cumsum(0)[:-1] ** 2 / (n_below * (n_rows - n_below))
+    is_allowed = np.minimum(n_below, n_rows - n_below) >= _SMALLEST_MODE * n_rows
+    explained = between.max(0, where=is_allowed, initial=0) / (ordered.var(0) + 1e-12)
+    # Repeated values make modes of their own, which are no sign of classes.
+    is_measurement = np.mean(np.diff(ordered, axis=0) > 0, axis=0) > 0.5
+    # One cut leaves a quarter of a uniform column's variance, and more of a peaked one's.
+    return np.where(is_measurement, 0.25 / (1 - explained).clip(0.05, 0.25), 1) ** 0.5
 
 
 def _shared_with_others(encoded: np.ndarray, sources: np.ndarray, dates: list[int]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Temperatures and offsets: from class shares, from the scores' shape, and from labels."""
+"""Logits, and the temperatures and offsets that suit them to class shares."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -23,7 +23,7 @@ def centred(logits: np.ndarray) -> np.ndarray:
     return logits - logits.mean(1, keepdims=True)
 
 
-def tamed(logits: np.ndarray) -> np.ndarray:
+def clip_logits(logits: np.ndarray) -> np.ndarray:
     """Clip the logits of wild rows, which would otherwise set the scale for all."""
     logits = centred(logits)
     sizes = np.abs(logits - np.median(logits, axis=0)).max(1, keepdims=True)
@@ -33,8 +33,13 @@ def tamed(logits: np.ndarray) -> np.ndarray:
 
 def spread_of(logits: np.ndarray) -> float:
     """Return how much logits vary between rows; for two classes, the log odds' deviation."""
-    spread = float(np.sqrt(2 * tamed(logits).var(0).sum()))
+    spread = float(np.sqrt(2 * clip_logits(logits).var(0).sum()))
     return spread if spread > 1e-9 else 1.0
+
+
+def floored_logits(probabilities: np.ndarray, floor: float) -> np.ndarray:
+    """Return centred logits, after spreading a probability of `floor` over the classes."""
+    return centred(np.log(probabilities + floor / probabilities.shape[1]))
 
 
 def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -54,50 +59,44 @@ def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
             return offsets
         best = min(best, (np.abs(means - shares).sum(), offsets), key=lambda tried: tried[0])
         # Half of each class's own Newton step, which for two classes is the whole of it.
-        slopes = 1 - np.einsum("ij,ij->j", probabilities, probabilities) / (len(logits) * means)
-        wanted = np.log(shares / means) / (2 * slopes).clip(1e-9, 1)
+        variances = means - np.einsum("ij,ij->j", probabilities, probabilities) / len(logits)
+        newton = np.log(shares / means) / (2 * variances / means).clip(1e-9, 1)
         # Saturated or tied scores make those steps wild, so each turn halves their limit.
-        limits = np.where(wanted * steps < 0, np.abs(steps) / 2, 1.5 * limits).clip(min=1e-3)
-        steps = wanted.clip(-limits, limits)
+        limits = np.where(newton * steps < 0, np.abs(steps) / 2, 1.5 * limits).clip(min=1e-3)
+        steps = newton.clip(-limits, limits)
         offsets = offsets + steps
     return best[1]
 
 
-def lifting_offsets(logits: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """Return the offset that gives each class its `least` number of rows, and all that tie."""
-    offsets = np.zeros(len(least))
-    second, best = np.partition(logits, -2, axis=1)[:, -2:].T
-    for k in np.flatnonzero(np.bincount(logits.argmax(1), minlength=len(least)) < least):
-        behind = np.where(logits[:, k] == best, second, best) - logits[:, k]
-        offsets[k] = np.sort(behind)[least[k] - 1] + 1e-3
-    return offsets
+def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return offsets that meet the shares, but for what a sample misses them by luck.
+
+    Exact offsets would force that luck on a sure model's rows, most of all with many classes.
+    So the mean probabilities move by the positive part of James and Stein's (1961) factor.
+    """
+    probabilities = softmax(logits)
+    means, variances = probabilities.mean(0), probabilities.var(0)
+    # How much of a multinomial count's variance the probabilities have.
+    sureness = variances.sum() / (means @ (1 - means) + 1e-12)
+    chi_squared = len(logits) * np.sum((means - shares) ** 2 / np.maximum(shares, _NEVER))
+    step = 1 - sureness * (len(shares) - 1) / (chi_squared + 1e-12)
+    return matching_offsets(logits, means + max(step, 0) * (shares - means))
 
 
 def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:
     """Return the logits with the first rows' mean probabilities at the shares, if any."""
-    return logits if shares is None else logits + matching_offsets(logits[:n_population], shares)
-
-
-def softening_slope(logits: np.ndarray, shares: np.ndarray) -> float:
-    """Return a factor that leaves as much in doubt as a sample's shares miss by luck.
-
-    Offsets for surer logits would force that luck on rows that are plainly of another class.
-    """
-    luck, slope = np.sqrt(shares * (1 - shares) / (2 * np.pi * len(logits))).sum(), 1.0
-    while slope > 1e-3 and 1 - softmax(slope * logits).max(1).mean() < luck:
-        slope /= 2
-    return slope
+    return logits if shares is None else logits + share_offsets(logits[:n_population], shares)
 
 
 def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:
     """Return the factor that turns scores into logits, if each class's scores are Gaussian."""
-    scores = tamed(logits)
+    scores = clip_logits(logits)
     scores = scores - scores.mean(0)
     if not scores.any():
         return 1.0
     slope, total = 10 / spread_of(scores), np.sum(scores**2)
     for _ in range(10):
-        members = softmax(matched(slope * scores, shares, len(scores)))
+        members = softmax(slope * scores + matching_offsets(slope * scores, shares))
         # A class's lead in its own score, over the variance within the classes.
         means = members.T @ scores / (members.sum(0)[:, None] + 1e-9)
         within = (total - members.sum(0) @ np.square(means).sum(1)) / len(scores)
@@ -134,3 +133,19 @@ def stack(
     start = np.r_[prior, np.zeros(n_classes)]
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
     return best[:n_sets], best[n_sets:]
+
+
+def shift_offsets(logits: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Return the offsets that take logits from the `old` shares to the likeliest new ones.
+
+    It is expectation-maximisation (Saerens and others, 2002), with one more row of the old
+    shares, so that no class vanishes.
+    """
+    probabilities, shares = softmax(logits) + 1e-30, old
+    for _ in range(1000):
+        factors = shares / old
+        counts = factors * (1 / (probabilities @ factors) @ probabilities)
+        before, shares = shares, (counts + old) / (len(logits) + 1)
+        if np.abs(shares - before).max() < 1e-6:
+            break
+    return np.log(shares / old + 1e-300)

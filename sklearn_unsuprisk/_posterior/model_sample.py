@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Reference, Sample
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._base import SAMPLE_ROWS
-from sklearn_unsuprisk.classify._drift import TwoSamples
-from sklearn_unsuprisk.classify._problem import Reference, Sample
-from sklearn_unsuprisk.classify._space import RowSpace
 
 # Whole numbers with fewer values may be codes, which a model can't take moved.
 _MIN_VALUES = 20
@@ -36,7 +34,7 @@ class ModelSample:
 
     @classmethod
     def of(
-        cls, model: Tunable, inputs: Rows, n_population: int, rng: np.random.Generator
+        cls, model: Tunable, inputs: Rows, drawn: Drawn, rng: np.random.Generator
     ) -> "ModelSample":
         """Compare the rows by what the model gets or, if that is no table, by what it gives."""
         logits = model.logits(inputs)
@@ -44,10 +42,13 @@ class ModelSample:
             rows = check_table(inputs)
             table, reads_logits = Table.fit(rows), False
         except ValueError:
-            rows, table, reads_logits = logits, Table.fit(logits), True
+            rows = model.uncorrected(inputs, logits)
+            table, reads_logits = Table.fit(rows), True
         cells = table.read(rows)
         space = RowSpace.fit(table, cells, rng)
-        return cls(model, inputs, logits, space, space.sample(cells, n_population), reads_logits)
+        columns = space.columns(cells)
+        sample = Sample(drawn, columns, space.coordinates(columns), logits.shape[1])
+        return cls(model, inputs, logits, space, sample, reads_logits)
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -61,26 +62,18 @@ class ModelSample:
 
     def cells(self, inputs: Rows) -> Rows:
         """Return the cells of other inputs."""
-        rows = self.model.logits(inputs) if self.reads_logits else check_table(inputs)
-        return self.space.table.read(rows)
+        if not self.reads_logits:
+            return self.space.table.read(check_table(inputs))
+        return self.space.table.read(self.model.uncorrected(inputs, self.model.logits(inputs)))
 
     def refer_to(self, X: Rows, codes: np.ndarray, rng: np.random.Generator) -> None:
         """Add labeled rows of the kind that the model was built for."""
         rows = sample_rows(len(codes), SAMPLE_ROWS, rng)
         cells = self.cells(self.model.inputs(take_rows(X, rows)))
         aligner = Aligner(self, cells, codes[rows])
-        self.sample.reference = Reference(self.space.columns(cells), codes[rows], aligner)
-
-    def has_drifted(self, shares: np.ndarray, rng: np.random.Generator) -> bool:
-        """Whether the rows differ from the reference rows by more than these new shares."""
-        new, old = self.sample, self.sample.reference
-        assert old is not None
-        components = (
-            old.columns if self.space.encoder is None else self.space.components(old.columns)
-        )
-        samples = TwoSamples(old.columns, new.columns, components, new.features)
-        weights = shares[old.codes] / np.bincount(old.codes)[old.codes]
-        return samples.compare(rng, weights[None]).p_value < 0.01
+        counts = np.bincount(codes, minlength=self.sample.n_classes) + 0.5
+        shares = counts / counts.sum()
+        self.sample.reference = Reference(self.space.columns(cells), codes[rows], shares, aligner)
 
 
 class Aligner:

@@ -1,4 +1,4 @@
-"""Each rule of the classifiers' pool, on data that needs it."""
+"""Each expert, and each step that prepares its rows, on data that needs it."""
 
 import numpy as np
 import pytest
@@ -13,9 +13,9 @@ from sklearn.utils import shuffle
 from support import blobs, few_labels, first_labels, many_blobs
 
 from sklearn_unsuprisk import PostTunedClassifier, UnsupervisedRiskClassifier
-from sklearn_unsuprisk.classify import _tuning
-from sklearn_unsuprisk.classify._calibration import matching_offsets
-from sklearn_unsuprisk.classify._candidates import trees
+from sklearn_unsuprisk._logits import matching_offsets
+from sklearn_unsuprisk._posterior import proposals
+from sklearn_unsuprisk._posterior.experts import EXPERTS
 
 DIGITS = load_digits(return_X_y=True)
 
@@ -29,6 +29,7 @@ def held_out(model, name):
     return model.evidence_["held_out"][model.evidence_["name"].index(name)]
 
 
+@pytest.mark.filterwarnings("ignore:The labels may have been picked by class")
 def test_two_labels_a_class_dont_shrink_a_dominant_class():
     gains = []
     for digit in range(8):
@@ -124,7 +125,7 @@ def test_ranks_learn_a_step_in_one_column_among_others():
 
 @pytest.mark.filterwarnings("ignore:p0=")
 def test_trees_on_the_reference_also_see_the_rows_in_its_units(monkeypatch):
-    monkeypatch.setattr(_tuning, "CANDIDATES", [trees.CANDIDATE])
+    monkeypatch.setattr(proposals, "EXPERTS", [e for e in EXPERTS if e.name != "aligned"])
     old, (X, y) = blobs(p0=0.5), blobs(p0=0.5, seed=1)
     model, X = LogisticRegression().fit(*old), X + np.array([4, 4, 4, 4, 4])
     assert tuner(model, p0=0.5).fit(X, reference=old).score(X, y) > 0.95
@@ -134,7 +135,7 @@ def test_labels_set_the_offsets_of_a_frozen_model():
     model = LogisticRegression().fit(*blobs(p0=0.5))
     X, y = blobs(p0=0.5, seed=1)
     tuned = tuner(model).fit(X + 1.5, first_labels(y, 40))
-    assert held_out(tuned, "untouched") < 0.7 and held_out(tuned, "model") > 0.95
+    assert model.score(X + 1.5, y) < 0.7 and tuned.score(X + 1.5, y) > 0.95
 
 
 def test_uneven_labels_picked_by_class_mostly_leave_the_shares_alone():
@@ -179,3 +180,17 @@ def test_groups_of_nearly_equal_size_get_the_right_shares_whatever_the_seed():
     for seed in range(10):
         model = UnsupervisedRiskClassifier([0.33, 0.40, 0.27], random_state=seed)
         assert model.fit(X).score(X, y) > 0.95
+
+
+def test_one_column_with_two_modes_isnt_lost_among_hundreds():
+    X, y = blobs(1000, p0=0.25, n_features=200, distance=0)
+    X[:, 41] += 7 * y
+    assert UnsupervisedRiskClassifier(0.25, random_state=0).fit(X).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("labeled", [0, 1])
+def test_labels_of_one_class_name_equal_groups(labeled):
+    X, y = blobs(p0=0.5)
+    few = np.where((y == labeled) & (np.arange(len(y)) < 60), y, -1)
+    model = UnsupervisedRiskClassifier({0: 0.5, 1: 0.5}, unlabeled_label=-1, random_state=0)
+    assert model.fit(X, few).score(X, y) > 0.95

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_unsuprisk._logits import centred, matching_offsets, spread_of
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer
-from sklearn_unsuprisk.classify._calibration import centred, matching_offsets, spread_of
-from sklearn_unsuprisk.classify._objective import RiskProblem
 
 _BATCH_SIZE = 3000
 _N_STEPS = 40

@@ -1,0 +1,1 @@
+"""Coordinates, neighbours and simple learners on rows that have been read."""

@@ -1,0 +1,114 @@
+"""The ways in which rows come to be labeled. Each is a design of stratified sampling."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from sklearn_unsuprisk._logits import softmax
+from sklearn_unsuprisk._posterior.likelihood import log_choose
+from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._validation import UNLABELED
+
+LABEL_SAMPLINGS = {"auto", "random", "by_row", "by_class"}
+
+# The prior chance of each design.
+_RANDOM, _BY_SCORE, _BY_CLASS, _MISTAKES, _ALERTS_AND_REPORTS = 0.3, 0.15, 0.35, 0.1, 0.1
+# Numbers of labels by class are lopsided, uneven or near even, as Dirichlet concentrations.
+_EVENNESS = np.array([1.0, 3.0, 30.0])
+# The chance that someone who picks by class takes equally many of each.
+_EQUAL = 0.3
+
+
+@dataclass
+class Design:
+    """A way of picking rows, and the chance of it and of its numbers of labels by stratum."""
+
+    # As `label_sampling` calls it.
+    name: str
+    log_prior: float
+    # For each row, and each class that it may have, its stratum.
+    strata: np.ndarray
+    picks_mistakes: bool = False
+
+
+def designs(drawn: Drawn, logits: np.ndarray, is_frozen: bool, label_sampling: str) -> list[Design]:
+    """Return the designs that `label_sampling` allows. Only a frozen model's scores can have
+    played a part."""
+    labels, n_classes = drawn.codes[drawn.labeled], logits.shape[1]
+    classes = np.broadcast_to(np.arange(n_classes), logits.shape)
+    cut = ScoreCut.fit(drawn, logits) if is_frozen else None
+
+    # Picking by the rows alone leaves p(y | x) as it is, so one fit serves both of these.
+    random, by_score = np.log(_RANDOM), np.log(_BY_SCORE) + (cut.log_bayes_factor if cut else 0)
+    name = "random" if random >= by_score else "by_row"
+    ignorable = Design(name, np.logaddexp(random, by_score), 0 * classes)
+    if label_sampling in ("random", "by_row"):
+        return [Design(label_sampling, 0.0, ignorable.strata)]
+
+    counts = np.bincount(labels, minlength=n_classes)
+    found = [Design("by_class", np.log(_BY_CLASS) + _log_chosen_counts(counts), classes)]
+    if cut is not None:
+        is_mistake = classes != logits.argmax(1, keepdims=True)
+        log_prior = np.log(_MISTAKES / (len(labels) + 1))
+        found.append(Design("by_class", log_prior, 1 * is_mistake, picks_mistakes=True))
+        # Rows above the cut are one stratum, and the others were reported by class.
+        n_reports = np.sum(~cut.is_above[drawn.labeled])
+        any_counts = -log_choose(n_reports + n_classes - 1, n_classes - 1)
+        log_prior = np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts
+        found.append(
+            Design("by_class", log_prior, np.where(cut.is_above[:, None], n_classes, classes))
+        )
+    return found if label_sampling == "by_class" else [ignorable, *found]
+
+
+def _log_chosen_counts(counts: np.ndarray) -> float:
+    """Return the chance that someone who picks by class takes these numbers."""
+    n_labels, total = counts.sum(), len(counts) * _EVENNESS
+    by_class = (
+        gammaln(counts[:, None] + _EVENNESS) - gammaln(counts + 1)[:, None] - gammaln(_EVENNESS)
+    )
+    dirichlet_multinomial = (
+        gammaln(n_labels + 1) + gammaln(total) - gammaln(n_labels + total) + by_class.sum(0)
+    )
+    unequal = logsumexp(dirichlet_multinomial, b=(1 - _EQUAL) / len(_EVENNESS))
+    return float(np.logaddexp(unequal, np.log(_EQUAL)) if np.ptp(counts) == 0 else unequal)
+
+
+@dataclass
+class ScoreCut:
+    """A change point: rows above some score of the model were labeled at another rate."""
+
+    # For picking at two rates against picking at random, over all scores and cuts.
+    log_bayes_factor: float
+    # The likeliest cut, and the chance of one like it and of its number of labels.
+    is_above: np.ndarray
+    log_prior: float
+
+    @classmethod
+    def fit(cls, drawn: Drawn, logits: np.ndarray) -> "ScoreCut":
+        """Try each class's log odds, as alerts go by them, and how unsure the model is."""
+        chances = softmax(logits)
+        log_odds = np.log(chances + 1e-300) - np.log1p(-chances.clip(max=1 - 1e-12))
+        scores = np.c_[-chances.max(1), log_odds].T
+        order = np.argsort(-scores, axis=1, kind="stable")
+        sorted_scores = np.take_along_axis(scores, order, axis=1)
+        weights = drawn.weights / drawn.weights[drawn.labeled[0]]
+        n_above, n_picked = weights[order].cumsum(1), (drawn.codes != UNLABELED)[order].cumsum(1)
+        n_rows, n_labels = n_above[:, -1:], len(drawn.labeled)
+
+        # Every order of magnitude is as likely for the number of rows above, and ties stay whole.
+        prior = weights[order] / n_above * (np.diff(sorted_scores, append=-np.inf) < 0)
+        prior /= prior.sum(1, keepdims=True) * len(scores) * (n_labels + 1)
+        n_below = (n_rows - n_above).clip(min=n_labels - n_picked)
+        n_ways = log_choose(n_above, n_picked) + log_choose(n_below, n_labels - n_picked)
+        with np.errstate(divide="ignore"):
+            joint = np.log(prior) - n_ways
+        is_denser = n_picked / n_above >= n_labels / n_rows
+        denser = np.where(is_denser, joint, -np.inf)
+        score, cut = np.unravel_index(denser.argmax(), joint.shape)
+        return cls(
+            float(logsumexp(joint) + log_choose(n_rows[0, 0], n_labels)),
+            scores[score] >= sorted_scores[score, cut],
+            float(logsumexp(denser) + n_ways[score, cut]),
+        )

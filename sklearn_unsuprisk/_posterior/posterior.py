@@ -1,0 +1,178 @@
+"""Average over hypotheses about the model and the labels' sampling, by their evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._posterior.hypotheses import (
+    FROZEN,
+    TRAINED,
+    Hypothesis,
+    log_density_of_shares,
+)
+from sklearn_unsuprisk._posterior.label_sampling import Design, designs
+from sklearn_unsuprisk._posterior.laplace import LaplaceFit, fit_laplace
+from sklearn_unsuprisk._posterior.likelihood import StratifiedLikelihood
+from sklearn_unsuprisk._posterior.problem import Problem
+from sklearn_unsuprisk._posterior.proposals import Pose, Proposals, propose
+
+# The prior chance that a given `p0` is plainly wrong, as it is with its classes swapped.
+_WRONG_SHARES = 0.02
+# Labels are taken to be picked by class if that is this likely, and moves this many rows.
+_PLAUSIBLE, _MATERIAL = 0.1, 0.1
+# The other reading is reported down to this probability, since the priors alone can make it small.
+_CONCEIVABLE = 1e-3
+
+
+@dataclass
+class Component:
+    """One hypothesis under one design of sampling, fitted."""
+
+    hypothesis: Hypothesis
+    # None without labels.
+    label_sampling: str | None
+    fit: LaplaceFit
+    # The log probability of the hypothesis, the design and the labels together.
+    log_joint: float
+    probabilities: np.ndarray
+
+
+@dataclass
+class Posterior:
+    """What is known of the classes of a sample's rows."""
+
+    # Its `shares` are None if the labels overruled them.
+    problem: Problem
+    proposals: Proposals
+    components: list[Component]
+    # The shares if the labels weren't picked by class, where the data can't rule that out.
+    rival_shares: np.ndarray | None = None
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood."""
+        return float(logsumexp([part.log_joint for part in self.components]))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each component's probability."""
+        return np.exp([part.log_joint - self.log_evidence for part in self.components])
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Each row's probabilities."""
+        return np.tensordot(self.weights, [part.probabilities for part in self.components], 1)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The shares that were given, or else found."""
+        if self.problem.shares is not None:
+            return self.problem.shares
+        return self.probabilities[: self.problem.sample.n_population].mean(0)
+
+    @property
+    def still_right(self) -> float:
+        """The probability that the model needs no more than a temperature and offsets."""
+        return float(self.weights @ [not part.hypothesis.pools for part in self.components])
+
+    @property
+    def label_sampling(self) -> str | None:
+        """The likeliest way in which the labels were picked."""
+        names = [part.label_sampling for part in self.components]
+        return max(names, key=lambda name: self.weights @ [name == other for other in names])
+
+    @property
+    def expert_weights(self) -> np.ndarray:
+        """The mean weight of each expert's logits."""
+        return self.weights @ [part.fit.weights for part in self.components]
+
+    @property
+    def evidence(self) -> Evidence:
+        """Each expert's accuracy on held-out labels, and its part of the weights."""
+        tested, codes = self.proposals.tested, self.problem.codes
+        is_right = self.proposals.held_out[:, tested].argmax(2) == codes[tested]
+        accuracy = is_right.mean(1) if len(tested) else np.full(len(is_right), np.nan)
+        weights = self.expert_weights.clip(min=1e-12)
+        return Evidence(self.proposals.names, accuracy, weights / weights.sum())
+
+    def given_by_class(self, is_by_class: bool) -> "Posterior":
+        """Return the posterior, given that the labels were picked by class, or weren't."""
+        parts = [p for p in self.components if (p.label_sampling == "by_class") == is_by_class]
+        return Posterior(self.problem, self.proposals, parts)
+
+
+def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterior:
+    """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
+    proposals, candidates = propose(problem, pose), []
+    if len(problem.labeled):
+        candidates = designs(problem.sample.drawn, problem.base, problem.is_frozen, label_sampling)
+    hypotheses = FROZEN if problem.is_frozen else TRAINED
+    posterior = _average(problem, proposals, hypotheses, candidates)
+    if problem.shares is not None and candidates:
+        # Shares are either met or ignored, since a compromise would be neither.
+        # Someone who gave them didn't expect even ones.
+        uneven = [replace(hypothesis, evenness=0.0) for hypothesis in hypotheses]
+        without_shares = _average(replace(problem, shares=None), proposals, uneven, candidates)
+        log_odds = np.log(_WRONG_SHARES) + log_density_of_shares(problem, has_drifted=True)
+        if without_shares.log_evidence + log_odds > posterior.log_evidence:
+            posterior = without_shares
+    if posterior.problem.shares is None and candidates and label_sampling == "auto":
+        return _on_the_safe_side(posterior)
+    return posterior
+
+
+def _average(
+    problem: Problem,
+    proposals: Proposals,
+    hypotheses: Sequence[Hypothesis],
+    candidates: list[Design],
+) -> Posterior:
+    if not candidates:
+        components = [_from_prior(problem, proposals, hypothesis) for hypothesis in hypotheses]
+    else:
+        components = [
+            _from_labels(problem, proposals, hypothesis, design)
+            for hypothesis in hypotheses
+            for design in candidates
+            # Every label of a drifted model may be a mistake, so those two can't be told apart.
+            if not (hypothesis.pools and design.picks_mistakes)
+        ]
+    return Posterior(problem, proposals, components)
+
+
+def _from_prior(problem: Problem, proposals: Proposals, hypothesis: Hypothesis) -> Component:
+    prior = hypothesis.prior(problem, len(proposals.names))
+    coefficients = np.zeros((prior.basis.shape[1], problem.sample.n_classes))
+    fit = LaplaceFit(prior, prior.weight_mean, coefficients, 0.0)
+    probabilities = problem.probabilities(
+        fit.logits(proposals.logits) if hypothesis.pools else problem.base
+    )
+    return Component(hypothesis, None, fit, hypothesis.log_probability(problem), probabilities)
+
+
+def _from_labels(
+    problem: Problem, proposals: Proposals, hypothesis: Hypothesis, design: Design
+) -> Component:
+    prior, drawn = hypothesis.prior(problem, len(proposals.names)), problem.sample.drawn
+    likelihood = StratifiedLikelihood(drawn, design.strata, hypothesis.pseudo_counts(problem))
+    logits, held_out = proposals.with_model(problem)
+    fit = fit_laplace(prior, held_out, likelihood)
+    log_joint = hypothesis.log_probability(problem) + design.log_prior + fit.log_evidence
+    return Component(
+        hypothesis, design.name, fit, log_joint, problem.probabilities(fit.logits(logits))
+    )
+
+
+def _on_the_safe_side(posterior: Posterior) -> Posterior:
+    """Unequal labels by class look like new shares. Where either may be so, keep the shares."""
+    by_class, by_row = posterior.given_by_class(True), posterior.given_by_class(False)
+    is_plausible = by_class.log_evidence - posterior.log_evidence > np.log(_PLAUSIBLE)
+    if not is_plausible or np.abs(by_class.shares - by_row.shares).sum() / 2 <= _MATERIAL:
+        return posterior
+    if by_row.log_evidence - posterior.log_evidence > np.log(_CONCEIVABLE):
+        by_class.rival_shares = by_row.shares
+    return by_class
