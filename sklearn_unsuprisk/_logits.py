@@ -7,6 +7,10 @@ from scipy.optimize import minimize
 _NEVER = 1e-9
 # With fewer, sums over the classes are faster if each class lies in one piece of memory.
 _MANY_CLASSES = 100
+# An offset up to this size changes no row that a model is sure of.
+_GENTLE = 1.0
+# The count of a class with fewer rows than this is mostly luck.
+_FEW_ROWS = 8
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -81,6 +85,13 @@ def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     chi_squared = len(logits) * np.sum((means - shares) ** 2 / np.maximum(shares, _NEVER))
     step = 1 - sureness * (len(shares) - 1) / (chi_squared + 1e-12)
     return matching_offsets(logits, means + max(step, 0) * (shares - means))
+
+
+def closest_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return offsets that meet the shares exactly, unless luck could only be undone by force."""
+    offsets = share_offsets(logits, shares)
+    limits = _GENTLE * np.minimum(len(logits) * shares / _FEW_ROWS, 1) ** 2
+    return offsets + matching_offsets(logits + offsets, shares).clip(-limits, limits)
 
 
 def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:

@@ -29,7 +29,7 @@ def held_out(model, name):
     return model.evidence_["held_out"][model.evidence_["name"].index(name)]
 
 
-@pytest.mark.filterwarnings("ignore:The labels may have been picked by class")
+@pytest.mark.filterwarnings("ignore:The data can't tell")
 def test_two_labels_a_class_dont_shrink_a_dominant_class():
     gains = []
     for digit in range(8):
@@ -138,6 +138,7 @@ def test_labels_set_the_offsets_of_a_frozen_model():
     assert model.score(X + 1.5, y) < 0.7 and tuned.score(X + 1.5, y) > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:The data can't tell")
 def test_uneven_labels_picked_by_class_mostly_leave_the_shares_alone():
     """With classes that overlap this much, some such picks can't be told from a random sample."""
     model, found = LogisticRegression().fit(*blobs(2000, p0=0.85, distance=1.5, seed=9)), []

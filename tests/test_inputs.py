@@ -158,6 +158,7 @@ def test_fewer_rows_than_a_batch(case):
 
 
 @pytest.mark.filterwarnings("ignore:p0=")
+@pytest.mark.filterwarnings("ignore:At these shares")
 def test_constant_rows_warn(case):
     with pytest.warns(ConvergenceWarning, match="same"):
         model = case.fit(np.ones_like(X), y)

@@ -341,6 +341,7 @@ def test_labels_of_two_classes_among_a_models_hundreds():
 
 @pytest.mark.parametrize("how", ["least sure", "highest", "positives", "unevenly by class"])
 @pytest.mark.parametrize("knows_p0", [False, True])
+@pytest.mark.filterwarnings("ignore:The data can't tell")
 def test_picked_labels_dont_spoil_a_model_that_is_still_right(how, knows_p0):
     X, y = make_classification(5000, 20, n_informative=6, weights=[0.9], flip_y=0, random_state=0)
     base = RandomForestClassifier(50, random_state=0).fit(X[:2000], y[:2000])
@@ -406,3 +407,11 @@ def test_new_shares_keep_an_earlier_correction():
     assert first.action_ == "learn"
     assert np.ptp(second.decision_function(X) - first.decision_function(X)) < 1e-6
     assert tune(first, X).score(X, y) == first.score(X, y) > 0.97
+
+
+def test_an_unsure_model_meets_the_shares_of_a_few_rows_exactly():
+    shape = {"shares": [0.05] * 20, "n_features": 20, "distance": 3}
+    base = LogisticRegression().fit(*many_blobs(2000, **shape))
+    X, y = (part[:160] for part in many_blobs(2000, seed=1, **shape))
+    shares = np.bincount(y) / len(y)
+    assert np.abs(tune(base, X, p0=shares).predict_proba(X).mean(0) - shares).sum() / 2 < 0.02

@@ -105,7 +105,7 @@ def test_a_module_that_rescales_or_prunes_its_last_layer(name, is_pruned):
         assert_allclose(alone, tuned.predict_proba(X_NEW)[:, 1], atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:The labels may have been picked by class")
+@pytest.mark.filterwarnings("ignore:The data can't tell")
 def test_a_model_that_reads_text_itself():
     class Keywords(ClassifierMixin, BaseEstimator):
         def fit(self, texts, y):

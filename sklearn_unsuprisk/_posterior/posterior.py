@@ -22,7 +22,8 @@ from sklearn_unsuprisk._posterior.proposals import Pose, Proposals, propose
 
 # The prior chance that a given `p0` is plainly wrong, as it is with its classes swapped.
 _WRONG_SHARES = 0.02
-# Labels are taken to be picked by class if that is this likely, and moves this many rows.
+# The way of picking that keeps the shares is taken if it is this likely, and the other would
+# move this many rows.
 _PLAUSIBLE, _MATERIAL = 0.1, 0.1
 # The other reading is reported down to this probability, since the priors alone can make it small.
 _CONCEIVABLE = 1e-3
@@ -49,7 +50,7 @@ class Posterior:
     problem: Problem
     proposals: Proposals
     components: list[Component]
-    # The shares if the labels weren't picked by class, where the data can't rule that out.
+    # The shares under another way of picking the labels, which the data can't rule out.
     rival_shares: np.ndarray | None = None
 
     @cached_property
@@ -169,10 +170,17 @@ def _from_labels(
 
 def _on_the_safe_side(posterior: Posterior) -> Posterior:
     """Unequal labels by class look like new shares. Where either may be so, keep the shares."""
-    by_class, by_row = posterior.given_by_class(True), posterior.given_by_class(False)
-    is_plausible = by_class.log_evidence - posterior.log_evidence > np.log(_PLAUSIBLE)
-    if not is_plausible or np.abs(by_class.shares - by_row.shares).sum() / 2 <= _MATERIAL:
+    expected = posterior.problem.expected_shares
+    readings = [posterior.given_by_class(is_by_class) for is_by_class in (True, False)]
+    safe, rival = sorted(readings, key=lambda reading: _distance(reading.shares, expected))
+    is_plausible = safe.log_evidence - posterior.log_evidence > np.log(_PLAUSIBLE)
+    if not is_plausible or _distance(safe.shares, rival.shares) <= _MATERIAL:
         return posterior
-    if by_row.log_evidence - posterior.log_evidence > np.log(_CONCEIVABLE):
-        by_class.rival_shares = by_row.shares
-    return by_class
+    if rival.log_evidence - posterior.log_evidence > np.log(_CONCEIVABLE):
+        safe.rival_shares = rival.shares
+    return safe
+
+
+def _distance(shares: np.ndarray, others: np.ndarray) -> float:
+    """Return the total variation: the share of rows that would have to change class."""
+    return float(np.abs(shares - others).sum() / 2)

@@ -23,9 +23,9 @@ def warn_of_doubts(posterior: Posterior, given: np.ndarray | None) -> None:
     elif rival is not None:
         k = np.argmax(np.abs(rival - found).round(6))
         warnings.warn(
-            f"The labels may have been picked by class, and are read so: classes_[{k}] has a "
-            f"share of {found[k]:.2g}. If they weren't, it is about {rival[k]:.2g}. Pass "
-            "label_sampling to say how they were picked, or p0 to give the shares.",
+            "The data can't tell whether the labels were picked by class. They are read as "
+            f"{posterior.label_sampling!r}, so classes_[{k}] has a share of {found[k]:.2g} rather "
+            f"than {rival[k]:.2g}. Pass label_sampling to say, or p0 to give the shares.",
             stacklevel=6,
         )
 
