@@ -11,7 +11,7 @@ from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 from sklearn_unsuprisk.ratio._weights import importance_weights
 from sklearn_unsuprisk.text._cvdd import CVDDOutlierDetector
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CVDDOutlierDetector",

@@ -1,4 +1,4 @@
-"""Weigh candidates or scorers by their held-out evidence, and keep the record of it."""
+"""Weigh experts or scorers by their held-out evidence, and keep the record of it."""
 
 from dataclasses import dataclass
 from typing import Any
