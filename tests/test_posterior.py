@@ -1,5 +1,6 @@
 """The posterior: its likelihoods against exact sums, and what it makes of picked labels."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.optimize import approx_fprime
+from scipy.signal import lfilter
 from scipy.special import comb, expit, softmax
 from scipy.stats import norm
 from sklearn.datasets import load_digits, make_classification
@@ -17,16 +19,20 @@ from support import blobs, few_labels, first_labels
 
 from sklearn_unsuprisk import PostTunedClassifier
 from sklearn_unsuprisk._posterior.laplace import Prior, fit_laplace
-from sklearn_unsuprisk._posterior.likelihood import Likelihood, StratifiedLikelihood
+from sklearn_unsuprisk._posterior.likelihood import (
+    ConditionalLikelihood,
+    Likelihood,
+    StratifiedLikelihood,
+)
 from sklearn_unsuprisk._posterior.sample import Drawn
 from sklearn_unsuprisk.classify._heads import NEGLIGIBLE, regret
 
 
-def by_class(codes, n_classes, pseudo_counts=0.0):
+def by_class(codes, n_classes, pseudo_counts=0.0, kind=StratifiedLikelihood):
     rows = np.arange(len(codes))
     drawn = Drawn(rows, len(rows), np.array(codes), np.ones(len(rows)), rows[:0])
     strata = np.tile(np.arange(n_classes), (len(rows), 1))
-    return StratifiedLikelihood(drawn, strata, np.full(n_classes, pseudo_counts))
+    return kind(drawn, strata, np.full(n_classes, pseudo_counts))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -42,9 +48,10 @@ def test_the_chance_of_picking_by_class_is_near_the_exact_sum(seed):
     assert np.log(exact) - 0.15 < -loss < np.log(exact)
 
 
-def test_the_likelihoods_gradient():
+@pytest.mark.parametrize("kind", [StratifiedLikelihood, partial(ConditionalLikelihood, fixed=None)])
+def test_the_likelihoods_gradient(kind):
     logits = np.random.default_rng(0).normal(size=(40, 3))
-    likelihood = by_class([0, 1, 1, 2, 2, 2] + [-1] * 34, 3, pseudo_counts=2.0)
+    likelihood = by_class([0, 1, 1, 2, 2, 2] + [-1] * 34, 3, 2.0, kind)
 
     def loss_and_gradient(values):
         return likelihood.loss_and_gradient(softmax(values.reshape(40, 3), axis=1))
@@ -144,6 +151,25 @@ def test_alerts_that_are_all_true_dont_lower_a_timid_forests_threshold(seed):
     X, y = X[2000:], y[2000:]
     alerts = np.argsort(-forest.predict_proba(X)[:, 1])[:50]
     assert tune(forest, X, only(y, alerts)).score(X, y) > forest.score(X, y) - 0.02
+
+
+@pytest.mark.filterwarnings("ignore:The data can't tell")
+@pytest.mark.parametrize("seed", range(4))
+def test_labels_from_one_region_dont_make_it_a_whole_class(seed):
+    rng = np.random.default_rng(seed)
+    X = lfilter([0.2], [1, -0.98], rng.normal(size=(3000, 5)), axis=0)  # a slow series
+    y = (X[:, 0] + X[:, 1] + 0.3 * rng.normal(size=3000) > 0.8).astype(int)
+    model, X, y = LogisticRegression().fit(X[:1500], y[:1500]), X[1500:], y[1500:]
+    assert tune(model, X, first_labels(y, 60)).score(X, y) > model.score(X, y) - 0.02
+
+
+@pytest.mark.filterwarnings("ignore:The data can't tell")
+@pytest.mark.parametrize("truth", [0, 1], ids=["false alarms", "misses"])
+def test_complaints_of_one_kind_dont_move_the_threshold(truth):
+    model = LogisticRegression().fit(*blobs(4000, p0=0.85, distance=2))
+    X, y = blobs(2000, p0=0.85, distance=2, seed=1)
+    rows = np.flatnonzero((model.predict(X) != y) & (y == truth))[:20]
+    assert tune(model, X, only(y, rows)).changed_share_ < 0.025
 
 
 def test_even_shares_that_are_right_arent_overruled():

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import logsumexp
+from scipy.stats import dirichlet_multinomial
 
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.likelihood import log_choose
+from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.sample import Drawn
 from sklearn_unsuprisk._validation import UNLABELED
 
@@ -15,7 +17,7 @@ LABEL_SAMPLINGS = {"auto", "random", "by_row", "by_class"}
 # The prior chance of each design.
 _RANDOM, _BY_SCORE, _BY_CLASS, _MISTAKES, _ALERTS_AND_REPORTS = 0.3, 0.15, 0.35, 0.1, 0.1
 # Numbers of labels by class are lopsided, uneven or near even, as Dirichlet concentrations.
-_EVENNESS = np.array([1.0, 3.0, 30.0])
+_EVENNESS = (1.0, 3.0, 30.0)
 # The chance that someone who picks by class takes equally many of each.
 _EQUAL = 0.3
 
@@ -32,52 +34,82 @@ class Design:
     picks_mistakes: bool = False
 
 
-def designs(drawn: Drawn, logits: np.ndarray, is_frozen: bool, label_sampling: str) -> list[Design]:
-    """Return the designs that `label_sampling` allows. Only a frozen model's scores can have
-    played a part."""
+def designs(problem: Problem, label_sampling: str) -> list[Design]:
+    """Return the designs that `label_sampling` allows, or none if there are no labels."""
+    drawn, logits = problem.sample.drawn, problem.base
     labels, n_classes = drawn.codes[drawn.labeled], logits.shape[1]
     classes = np.broadcast_to(np.arange(n_classes), logits.shape)
-    cut = ScoreCut.fit(drawn, logits) if is_frozen else None
-
-    # Picking by the rows alone leaves p(y | x) as it is, so one fit serves both of these.
-    random, by_score = np.log(_RANDOM), np.log(_BY_SCORE) + (cut.log_bayes_factor if cut else 0)
-    name = "random" if random >= by_score else "by_row"
-    ignorable = Design(name, np.logaddexp(random, by_score), 0 * classes)
+    if not len(labels):
+        return []
     if label_sampling in ("random", "by_row"):
-        return [Design(label_sampling, 0.0, ignorable.strata)]
+        return [Design(label_sampling, 0.0, 0 * classes)]
 
     counts = np.bincount(labels, minlength=n_classes)
     found = [Design("by_class", np.log(_BY_CLASS) + _log_chosen_counts(counts), classes)]
-    if cut is not None:
-        is_mistake = classes != logits.argmax(1, keepdims=True)
-        log_prior = np.log(_MISTAKES / (len(labels) + 1))
-        found.append(Design("by_class", log_prior, 1 * is_mistake, picks_mistakes=True))
-        # Rows above the cut are one stratum, and the others were reported by class.
-        n_reports = np.sum(~cut.is_above[drawn.labeled])
-        any_counts = -log_choose(n_reports + n_classes - 1, n_classes - 1)
-        log_prior = np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts
-        found.append(
-            Design("by_class", log_prior, np.where(cut.is_above[:, None], n_classes, classes))
-        )
-    return found if label_sampling == "by_class" else [ignorable, *found]
+    random, by_score = np.log(_RANDOM), np.log(_BY_SCORE)
+    if problem.is_frozen:  # only then can its scores have played a part
+        cut = ScoreCut.fit(drawn, _model_scores(logits))
+        by_score += cut.log_bayes_factor
+        found += [*_complaints(drawn, logits), _alerts_and_reports(drawn, cut, classes)]
+    if label_sampling == "by_class":
+        return found
+    # Picking by the rows alone leaves p(y | x) as it is, so one fit serves both of these names.
+    by_column = np.log(_BY_SCORE) + ScoreCut.fit(drawn, _oddest_columns(problem)).log_bayes_factor
+    by_column -= np.log(problem.sample.columns.shape[1])
+    name = "random" if random >= max(by_score, by_column) else "by_row"
+    return [Design(name, np.logaddexp(random, by_score), 0 * classes), *found]
+
+
+def _model_scores(logits: np.ndarray) -> np.ndarray:
+    """Return how unsure the model is, and each class's log odds, as alerts go by them."""
+    chances = softmax(logits)
+    log_odds = np.log(chances + 1e-300) - np.log1p(-chances.clip(max=1 - 1e-12))
+    return np.c_[-chances.max(1), log_odds].T
+
+
+def _oddest_columns(problem: Problem) -> np.ndarray:
+    """Return the column in which the labeled rows differ most, with both signs."""
+    columns = problem.sample.columns
+    leads = np.abs(columns[problem.labeled].mean(0) - columns.mean(0)) / (columns.std(0) + 1e-12)
+    return np.outer([1, -1], columns[:, leads.argmax()])
+
+
+def _complaints(drawn: Drawn, logits: np.ndarray) -> list[Design]:
+    """Rows are picked for being the model's mistakes: any, or one kind such as false alarms."""
+    classes, labels = np.arange(logits.shape[1]), drawn.codes[drawn.labeled]
+    is_mistake = classes != logits.argmax(1, keepdims=True)
+    commonest = np.bincount(labels, is_mistake[drawn.labeled, labels]).argmax()
+    is_of_kind = is_mistake & (classes == commonest)
+    log_prior = np.log(_MISTAKES / (len(labels) + 1))
+    return [
+        Design("by_class", log_prior, 1 * is_mistake, picks_mistakes=True),
+        Design("by_class", log_prior - np.log(len(classes)), 1 * is_of_kind, picks_mistakes=True),
+    ]
+
+
+def _alerts_and_reports(drawn: Drawn, cut: "ScoreCut", classes: np.ndarray) -> Design:
+    """Rows above the cut are one stratum, and the others were reported by class."""
+    n_reports, n_classes = np.sum(~cut.is_above[drawn.labeled]), classes.shape[1]
+    any_counts = -log_choose(n_reports + n_classes - 1, n_classes - 1)
+    log_prior = np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts
+    return Design("by_class", log_prior, np.where(cut.is_above[:, None], n_classes, classes))
 
 
 def _log_chosen_counts(counts: np.ndarray) -> float:
     """Return the chance that someone who picks by class takes these numbers."""
-    n_labels, total = counts.sum(), len(counts) * _EVENNESS
-    by_class = (
-        gammaln(counts[:, None] + _EVENNESS) - gammaln(counts + 1)[:, None] - gammaln(_EVENNESS)
-    )
-    dirichlet_multinomial = (
-        gammaln(n_labels + 1) + gammaln(total) - gammaln(n_labels + total) + by_class.sum(0)
-    )
-    unequal = logsumexp(dirichlet_multinomial, b=(1 - _EQUAL) / len(_EVENNESS))
+    chances = [_log_dirichlet_multinomial(counts, concentration) for concentration in _EVENNESS]
+    unequal = logsumexp(chances, b=(1 - _EQUAL) / len(_EVENNESS))
     return float(np.logaddexp(unequal, np.log(_EQUAL)) if np.ptp(counts) == 0 else unequal)
+
+
+def _log_dirichlet_multinomial(counts: np.ndarray, concentration: float) -> float:
+    concentrations = np.full(len(counts), concentration)
+    return float(dirichlet_multinomial.logpmf(counts, concentrations, counts.sum()))
 
 
 @dataclass
 class ScoreCut:
-    """A change point: rows above some score of the model were labeled at another rate."""
+    """A change point: rows above some score were labeled at another rate."""
 
     # For picking at two rates against picking at random, over all scores and cuts.
     log_bayes_factor: float
@@ -86,11 +118,8 @@ class ScoreCut:
     log_prior: float
 
     @classmethod
-    def fit(cls, drawn: Drawn, logits: np.ndarray) -> "ScoreCut":
-        """Try each class's log odds, as alerts go by them, and how unsure the model is."""
-        chances = softmax(logits)
-        log_odds = np.log(chances + 1e-300) - np.log1p(-chances.clip(max=1 - 1e-12))
-        scores = np.c_[-chances.max(1), log_odds].T
+    def fit(cls, drawn: Drawn, scores: np.ndarray) -> "ScoreCut":
+        """Try every cut of each row of `scores`."""
         order = np.argsort(-scores, axis=1, kind="stable")
         sorted_scores = np.take_along_axis(scores, order, axis=1)
         weights = drawn.weights / drawn.weights[drawn.labeled[0]]

@@ -16,7 +16,7 @@ from sklearn_unsuprisk._posterior.hypotheses import (
 )
 from sklearn_unsuprisk._posterior.label_sampling import Design, designs
 from sklearn_unsuprisk._posterior.laplace import LaplaceFit, fit_laplace
-from sklearn_unsuprisk._posterior.likelihood import StratifiedLikelihood
+from sklearn_unsuprisk._posterior.likelihood import ConditionalLikelihood, StratifiedLikelihood
 from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.proposals import Pose, Proposals, propose
 
@@ -108,9 +108,7 @@ class Posterior:
 
 def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterior:
     """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
-    proposals, candidates = propose(problem, pose), []
-    if len(problem.labeled):
-        candidates = designs(problem.sample.drawn, problem.base, problem.is_frozen, label_sampling)
+    proposals, candidates = propose(problem, pose), designs(problem, label_sampling)
     hypotheses = FROZEN if problem.is_frozen else TRAINED
     posterior = _average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:
@@ -159,7 +157,12 @@ def _from_labels(
     problem: Problem, proposals: Proposals, hypothesis: Hypothesis, design: Design
 ) -> Component:
     prior, drawn = hypothesis.prior(problem, len(proposals.names)), problem.sample.drawn
-    likelihood = StratifiedLikelihood(drawn, design.strata, hypothesis.pseudo_counts(problem))
+    settings = drawn, design.strata, hypothesis.pseudo_counts(problem)
+    if problem.is_frozen and not hypothesis.pools:
+        likelihood = StratifiedLikelihood(*settings)
+    else:
+        fixed = problem.own_probabilities if problem.is_frozen else None
+        likelihood = ConditionalLikelihood(*settings, fixed)
     logits, held_out = proposals.with_model(problem)
     fit = fit_laplace(prior, held_out, likelihood)
     log_joint = hypothesis.log_probability(problem) + design.log_prior + fit.log_evidence
