@@ -335,7 +335,8 @@ def test_labels_of_two_classes_among_a_models_hundreds():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         module = torch.nn.Linear(5, 300)
-    tuned = PostTunedClassifier(module, unlabeled_label=-1, random_state=0)
+    # Every label is a mistake of the model, so they could as well be complaints.
+    tuned = PostTunedClassifier(module, unlabeled_label=-1, label_sampling="random", random_state=0)
     assert tuned.fit(X, first_labels(y, 15)).score(X, y) > 0.9
 
 
