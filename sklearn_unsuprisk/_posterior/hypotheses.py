@@ -1,6 +1,6 @@
 """What may have become of the model, as priors on the logits of the new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln
@@ -71,6 +71,10 @@ FROZEN = (
     Hypothesis(0.125, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=3.0),
     Hypothesis(0.05, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
     Hypothesis(0.05, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
+)
+# Someone who labels new rows has reason to suspect drift, which quadruples its odds.
+SUSPECTED = tuple(
+    replace(h, probability=h.probability * (4 if h.pools else 1) / 1.3) for h in FROZEN
 )
 # For one that is trained on the few labels. It is as good as any expert. Or the unlabeled rows
 # help: the classes are about equally common, or not; they lie far apart, or hardly differ.
