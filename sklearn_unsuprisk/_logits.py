@@ -96,7 +96,7 @@ def closest_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:
     """Return the logits with the first rows' mean probabilities at the shares, if any."""
-    return logits if shares is None else logits + share_offsets(logits[:n_population], shares)
+    return logits if shares is None else logits + closest_offsets(logits[:n_population], shares)
 
 
 def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """What may have become of the model, as priors on the logits of the new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln
@@ -16,6 +16,9 @@ _SHARES_WORTH, _PER_CLASS = 6.0, 0.5
 # The spread of the offsets that take a frozen model to the true shares: if it is still right,
 # the same if the reference tells how far the shares have moved, and under drift.
 _SHIFT_SD, _KNOWN_SHIFT_SD, _DRIFT_SD = 0.7, 0.25, 2.0
+# With no labels and fewer rows a class, the experts lose the classes that the sample lacks. It
+# then takes more evidence of drift to use them.
+_ENOUGH_ROWS, _BLIND_ODDS = 10, 0.25
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ class Hypothesis:
     def log_probability(self, problem: Problem) -> float:
         """Return its log probability, times the density of the given or the expected shares."""
         if problem.shares is not None:
-            return np.log(self.probability) + log_density_of_shares(problem, self.pools)
+            n_rows, n_classes = problem.scores.shape
+            is_blind = not len(problem.labeled) and n_rows < _ENOUGH_ROWS * n_classes
+            odds = _BLIND_ODDS if self.pools and is_blind else 1.0
+            return np.log(odds * self.probability) + log_density_of_shares(problem, self.pools)
         # The height of the Dirichlet density at its mode, relative to a flat one.
         k, concentration = problem.sample.n_classes, 1 + self.evenness
         log_norm = gammaln(k * concentration) - k * gammaln(concentration) - gammaln(k)
@@ -65,16 +71,12 @@ class Hypothesis:
 # For a model that came trained. It is still right, or only the shares have moved; either way it
 # may be timid, as forests are. Or the rows have drifted, a little or a lot.
 FROZEN = (
-    Hypothesis(0.5, pools=False, weight_sd=0.3, offset_sd=0.0, amplitude=0.0),
-    Hypothesis(0.15, pools=False, weight_sd=1.0, offset_sd=0.0, amplitude=0.0, slope=3.0),
-    Hypothesis(0.125, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0),
-    Hypothesis(0.125, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=3.0),
-    Hypothesis(0.05, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
-    Hypothesis(0.05, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
-)
-# Someone who labels new rows has reason to suspect drift, which quadruples its odds.
-SUSPECTED = tuple(
-    replace(h, probability=h.probability * (4 if h.pools else 1) / 1.3) for h in FROZEN
+    Hypothesis(0.385, pools=False, weight_sd=0.3, offset_sd=0.0, amplitude=0.0),
+    Hypothesis(0.115, pools=False, weight_sd=1.0, offset_sd=0.0, amplitude=0.0, slope=3.0),
+    Hypothesis(0.1, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0),
+    Hypothesis(0.1, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=3.0),
+    Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
+    Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
 )
 # For one that is trained on the few labels. It is as good as any expert. Or the unlabeled rows
 # help: the classes are about equally common, or not; they lie far apart, or hardly differ.

@@ -10,7 +10,6 @@ from scipy.special import logsumexp
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._posterior.hypotheses import (
     FROZEN,
-    SUSPECTED,
     TRAINED,
     Hypothesis,
     log_density_of_shares,
@@ -110,7 +109,7 @@ class Posterior:
 def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterior:
     """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
     proposals, candidates = propose(problem, pose), designs(problem, label_sampling)
-    hypotheses = (SUSPECTED if candidates else FROZEN) if problem.is_frozen else TRAINED
+    hypotheses = FROZEN if problem.is_frozen else TRAINED
     posterior = _average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:
         # Shares are either met or ignored, since a compromise would be neither.

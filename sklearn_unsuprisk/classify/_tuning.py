@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._logits import closest_offsets, share_offsets, softmax
+from sklearn_unsuprisk._logits import share_offsets, softmax
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
@@ -102,10 +102,6 @@ class Tuning:
             warn_of_doubts(posterior, self.shares)
             problem = posterior.problem
             targets = least_harmful(posterior.probabilities, softmax(problem.base))
-            if problem.shares is not None:
-                logits = np.log(targets + 1e-12)
-                population = logits[: self.drawn.n_population]
-                targets = softmax(logits + closest_offsets(population, problem.shares))
             change = smallest_change(self.seen, targets, stays_plain, rng)
             outcome = Outcome(change.action, posterior.shares, posterior.evidence)
             outcome.label_sampling = posterior.label_sampling
