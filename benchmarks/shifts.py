@@ -5,6 +5,7 @@ labels    post-tuning with 50 new labels
 picking   post-tuning with 10 to 200 labels, picked as people come by them
 ablation  shares and labels, with reference rows, without each expert in turn
 assess    assess_shift's misses, with no labels and with 50 random ones
+metrics   its misses for the rarer of two classes, beside counting and CBPE
 quantify  estimate_prior's miss beside QuaPy's, where only the shares have changed
 """
 
@@ -26,6 +27,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -215,6 +217,56 @@ def assess(shift: Shift) -> dict[str, float]:
     return record | {"estimate_prior answers": True, "gain from tuning to it": gain}
 
 
+def figures(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> pd.Series:
+    if np.ptp(1 * y) == 0:
+        return pd.Series({"f1": 0.0, "roc_auc": 0.5, "average_precision": y.mean()})
+    return pd.Series(
+        {
+            "f1": f1_score(y, scores > 0.5, sample_weight=weights),
+            "roc_auc": roc_auc_score(y, scores, sample_weight=weights),
+            "average_precision": average_precision_score(y, scores, sample_weight=weights),
+        }
+    )
+
+
+def cbpe(old_scores: np.ndarray, old_y: np.ndarray, scores: np.ndarray) -> pd.Series:
+    """NannyML's formula: each row counts in both classes, by its calibrated probability."""
+    chances = IsotonicRegression(out_of_bounds="clip").fit(old_scores, old_y).predict(scores)
+    both = np.repeat([True, False], len(scores))
+    return figures(both, np.tile(scores, 2), np.r_[chances, 1 - chances])
+
+
+def metrics(shift: Shift) -> dict[str, float]:
+    """Mean misses over F1, AUROC and average precision. Calm rows are half of the reference."""
+    if len(shift.model.classes_) > 2:
+        return {}
+    (X, y), model, rare = shift.new, shift.model, np.bincount(shift.trained_on[1]).argmin()
+    old, calm = (tuple(part[start::2] for part in shift.reference) for start in (0, 1))
+    scores, record = model.predict_proba(X)[:, rare], {}
+    settings = {"unlabeled_label": -1, "random_state": options.seed}
+    suggested = suggest_labels(model, X, 100, reference=shift.reference, goal="measure", **settings)
+    for how, (rows, truth), reference, picked in (
+        ("calm, no labels", calm, old, None),
+        ("no labels", shift.new, shift.reference, None),
+        ("random", shift.new, shift.reference, np.arange(100)),
+        ("suggested", shift.new, shift.reference, suggested),
+        ("alerts", shift.new, shift.reference, np.argsort(-scores)[:100]),
+    ):
+        labels = None if picked is None else shift.labels(picked)
+        report = assess_shift(model, rows, labels, reference=reference, pos_label=rare, **settings)
+        own = model.predict_proba(rows)[:, rare]
+        true = figures(truth == rare, own)
+        found = report.metrics.loc[true.index]
+        record[f"{how}: miss"] = (found.estimate - true).abs().mean()
+        record[f"{how}: covered"] = true.between(found.low, found.high).mean()
+        record[f"{how}: width"] = (found.high - found.low).mean()
+        if picked is None:
+            peer = cbpe(model.predict_proba(reference[0])[:, rare], reference[1] == rare, own)
+            record[f"{how}: miss, CBPE"] = (peer - true).abs().mean()
+    counted = figures(y[:100] == rare, scores[:100]) - figures(y == rare, scores)
+    return record | {"random: miss, counting": counted.abs().mean()}
+
+
 def quantify(shift: Shift) -> dict[str, float]:
     """Half of the reference calibrates; five samples with random shares come from the rest."""
     from quapy.method.aggregative import EMQ, KDEyML
@@ -256,7 +308,10 @@ def distance(shares: np.ndarray, truth: np.ndarray) -> float:
     return float(np.abs(np.asarray(shares) - truth).sum() / 2)
 
 
-SUITES = {suite.__name__: suite for suite in (shares, labels, picking, ablation, assess, quantify)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (shares, labels, picking, ablation, assess, metrics, quantify)
+}
 parser = data.parser(__doc__)
 parser.add_argument("suites", nargs="+", choices=SUITES)
 parser.add_argument("--models", nargs="+", default=["logistic", "boosting", "perceptron"])

@@ -45,8 +45,10 @@ print(report)
 ShiftReportDisplay.from_report(report).figure_.savefig("shift_report.png")
 
 print("\n2. Label the suggested rows, and tune")
-y, rows = np.full(len(X), "?", dtype=object), suggest_labels(model, X, 50, random_state=0)
-y[rows] = truth[rows]
+y = np.full(len(X), "?", dtype=object)
+for _ in range(2):
+    rows = suggest_labels(model, X, 25, y=y, **settings)
+    y[rows] = truth[rows]
 tuned = PostTunedClassifier(FrozenEstimator(model), unlabeled_label="?", random_state=0)
 tuned.fit(X, y, reference=(X_old, y_old))
 print(pd.DataFrame(tuned.evidence_).round(2))

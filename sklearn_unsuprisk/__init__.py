@@ -1,5 +1,6 @@
 """scikit-learn estimators for plenty of unlabeled rows and few labels or none."""
 
+from sklearn_unsuprisk._models.logged import LoggedScores
 from sklearn_unsuprisk.assess._assess import assess_shift
 from sklearn_unsuprisk.assess._report import ShiftReport
 from sklearn_unsuprisk.assess._suggest import suggest_labels
@@ -18,6 +19,7 @@ __all__ = [
     "D3REOutlierDetector",
     "DensityRatioEstimator",
     "ImageEncoder",
+    "LoggedScores",
     "PostTunedClassifier",
     "ShiftReport",
     "UnsupervisedRiskClassifier",

@@ -8,8 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
+
+from sklearn_unsuprisk._sklearn import count_rows
 
 # Rows as users hold them, or checked: an array or a CSR matrix.
 Rows: TypeAlias = Any
@@ -135,9 +138,10 @@ def encode_labels(
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in numbers]:
         raise ValueError(
-            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()[:20]}. If one "
-            "value marks unlabeled rows, name it with `unlabeled_label`. In a stream, pass "
-            "`classes` with the first chunk."
+            f"y holds {unknown[:6]}, but the model's classes are {classes.tolist()[:20]}. If that "
+            "is a new class, the model has to be trained again to predict it; in a stream, pass "
+            "`classes` with the first chunk. If it only marks rows that nobody has labeled, name "
+            "it with `unlabeled_label`."
         )
     codes = codes.astype(np.promote_types(np.int16, np.min_scalar_type(-len(classes))))
     codes[is_labeled] = np.array([numbers[label] for label in found.tolist()])[positions]
@@ -175,3 +179,18 @@ def warn_if_constant(values: np.ndarray) -> None:
             ConvergenceWarning,
             stacklevel=3,
         )
+
+
+def labels_in(y: Any, unlabeled_label: Any, X: Rows) -> np.ndarray:
+    """Return the labels of the labeled rows."""
+    return np.empty(0) if y is None else split_labels(y, unlabeled_label, count_rows(X))[1]
+
+
+def read_reference(reference: Any, classes: np.ndarray | None) -> tuple[Rows, np.ndarray]:
+    """Return the reference rows with their class numbers or, without `classes`, their labels."""
+    if not isinstance(reference, tuple | list) or len(reference) != 2:
+        raise ValueError("reference must be a pair (X_old, y_old) of labeled rows.")
+    X, y = indexable(*reference)
+    if classes is None:
+        return X, labels_in(y, None, X)
+    return X, encode_labels(y, None, count_rows(X), classes)[1]

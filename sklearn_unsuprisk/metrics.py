@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_array
 
 from sklearn_unsuprisk._logits import shift_offsets
 from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._models.trained import copy_trained
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._validation import Rows, split_labels
 from sklearn_unsuprisk.assess._comparison import Comparison
-from sklearn_unsuprisk.classify._bases import copy_trained
+from sklearn_unsuprisk.assess._deployment import Deployment
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
@@ -170,7 +171,7 @@ def estimate_prior(
     0.8
     """
     if reference is not None:
-        comparison = Comparison(classifier, X, None, reference, None, random_state=0)
+        comparison = Comparison(Deployment(classifier, X, None, reference, None, random_state=0))
         if not comparison.shares_explain:
             raise ValueError(
                 "X differs from the reference rows by more than new class shares explain, so "

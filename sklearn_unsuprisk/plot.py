@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_unsuprisk._models.scikit import transform_for_last_step
 from sklearn_unsuprisk._shares import Prior, read_shares
 from sklearn_unsuprisk._validation import Rows, check_mask
-from sklearn_unsuprisk.assess._report import ShiftReport
+from sklearn_unsuprisk.assess._report import TITLES, ShiftReport
 from sklearn_unsuprisk.classify._base import as_logits
 from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 
@@ -155,7 +155,7 @@ def _as_text(name: Any) -> str:
 
 
 class ShiftReportDisplay:
-    """The columns that moved most, and the shares and the accuracy before and now.
+    """The columns that moved most, and the metrics and the shares before and now.
 
     Create it with :meth:`from_report`.
 
@@ -209,17 +209,15 @@ class ShiftReportDisplay:
     def plot(self, *, ax: Any = None) -> Self:
         """Draw the two panels; the argument is that of :meth:`from_report`."""
         if ax is None:
-            _, ax = _pyplot().subplots(1, 2, figsize=(9, 3.4), layout="constrained")
+            _, ax = _pyplot().subplots(1, 2, figsize=(9, 4), layout="constrained")
         self.axes_ = left, right = np.ravel(ax)
         report, moved = self.report, self.report.columns.head(_MAX_SHOWN)
         left.barh(range(len(moved)), moved, color="0.6")
         left.set_yticks(range(len(moved)), map(_as_text, moved.index))
         left.set(title="Columns that moved most", xlabel="Largest change in a share of rows")
         shares = report.shares.nlargest(_MAX_SHOWN, "estimate").sort_index()
-        names = ["Accuracy", *(f"Share of {_as_text(label)}" for label in shares.index)]
-        estimate, low, high, before = np.vstack(
-            [[*report.accuracy, report.accuracy_before], shares]
-        ).T
+        names = [*TITLES.values(), *(f"Share of {_as_text(label)}" for label in shares.index)]
+        estimate, low, high, before = np.vstack([report.metrics, shares]).T
         rows = np.arange(len(names))
         right.errorbar(estimate, rows, xerr=[estimate - low, high - estimate], fmt="o", label="now")
         right.plot(before, rows, "k|", markersize=14, label="before")

@@ -14,6 +14,7 @@ from skorch import NeuralNet
 from torch import nn
 
 from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.logged import LoggedScores
 from sklearn_unsuprisk._models.preprocessors import is_decoder, takes_images
 from sklearn_unsuprisk._models.scikit import (
     LinearModel,
@@ -37,7 +38,9 @@ from sklearn_unsuprisk._validation import Rows
 
 def is_trained(estimator: Any) -> bool:
     """Whether `estimator` is to be taken as it is, rather than trained first."""
-    return isinstance(estimator, FrozenEstimator | nn.Module) or is_transformer(estimator)
+    return isinstance(estimator, FrozenEstimator | LoggedScores | nn.Module) or is_transformer(
+        estimator
+    )
 
 
 def is_ready(model: Any) -> bool:
@@ -139,7 +142,7 @@ def view(
     if type(model).__name__ == "Booster":
         raise TypeError(
             "A native Booster has no classes or probabilities. Use its scikit-learn wrapper, "
-            "LGBMClassifier or XGBClassifier."
+            "LGBMClassifier or XGBClassifier, or put its probabilities in X and use LoggedScores."
         )
     if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
         raise TypeError(f"estimator must be a classifier, got {type(model).__name__}.")

@@ -35,6 +35,13 @@ class Hypothesis:
     evenness: float = 0.0
     # The sum of the weights: more than 1 if the model is less sure than it could be.
     slope: float = 1.0
+    # The spread of a Gaussian process on the model's own scores.
+    curve_sd: float = 0.0
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether the model may be wrong where it is sure."""
+        return self.pools or self.curve_sd >= 1
 
     def prior(self, problem: Problem, n_experts: int) -> Prior:
         """Return the prior for the problem's rows. The model is the first expert."""
@@ -45,6 +52,8 @@ class Hypothesis:
         if self.amplitude:
             basis = np.c_[basis, self.amplitude * problem.sample.basis]
             unexplained = self.amplitude**2 * problem.sample.unexplained_variance
+        if self.curve_sd:
+            basis = np.c_[basis, self.curve_sd * problem.curve_basis]
         return Prior(self.slope * mean, self.weight_sd * (mean > 0), basis, unexplained)
 
     def pseudo_counts(self, problem: Problem) -> np.ndarray:

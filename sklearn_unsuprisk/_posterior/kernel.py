@@ -8,6 +8,7 @@ from sklearn_unsuprisk._geometry.graph import NeighborGraph
 
 # Each class has a weight for each basis function. These bound a fit's time.
 _MAX_LANDMARKS, _MAX_WEIGHTS = 300, 6000
+_SCORE_LANDMARKS = 50
 _N_STEPS, _ONWARD = 30, 0.95
 
 
@@ -23,7 +24,22 @@ def kernel_basis(
         _graph_kernel(graph, landmarks),
         _linear_kernel(graph.features, landmarks),
     ]
-    kernel = np.mean(kernels, axis=0)
+    return _nystroem(np.mean(kernels, axis=0), landmarks, n_classes)
+
+
+def score_basis(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return Nyström features of a Laplacian kernel on a model's probabilities and their ranks."""
+    n_rows, n_classes = probabilities.shape
+    ranks = rankdata(probabilities, axis=0) / (n_rows * n_classes)
+    places = torch.tensor(np.c_[probabilities / 2, ranks], dtype=torch.float32)
+    # Rare scores need landmarks too.
+    chances = np.mean(probabilities / probabilities.sum(0).clip(min=1e-300), axis=1) + 1 / n_rows
+    landmarks = rng.choice(n_rows, min(_SCORE_LANDMARKS, n_rows), False, chances / chances.sum())
+    kernel = np.exp(-2 * torch.cdist(places, places[landmarks], p=1).double().numpy())
+    return _nystroem(kernel, landmarks, n_classes)
+
+
+def _nystroem(kernel: np.ndarray, landmarks: np.ndarray, n_classes: int) -> np.ndarray:
     values, vectors = np.linalg.eigh(kernel[landmarks])
     leading = np.flatnonzero(values > 1e-3)[-max(_MAX_WEIGHTS // n_classes, 1) :]
     return kernel @ (vectors[:, leading] / np.sqrt(values[leading]))

@@ -1,6 +1,8 @@
 """Laplace's approximation for logits that are linear in Gaussian parameters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -32,10 +34,22 @@ class LaplaceFit:
     weights: np.ndarray
     coefficients: np.ndarray
     log_evidence: float
+    curvature: "Curvature | None" = None
 
-    def logits(self, experts: np.ndarray) -> np.ndarray:
+    def logits(self, experts: np.ndarray, n_functions: int | None = None) -> np.ndarray:
         """Return the mode's logits, given the experts' of shape (n_experts, n_rows, n_classes)."""
-        return np.tensordot(self.weights, experts, 1) + self.prior.basis @ self.coefficients
+        first = slice(n_functions)
+        functions = self.prior.basis[:, first] @ self.coefficients[first]
+        return np.tensordot(self.weights, experts, 1) + functions
+
+    def deviations(
+        self, experts: np.ndarray, n_draws: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield draws of how far the logits lie from the mode's."""
+        assert self.curvature is not None
+        for weights, coefficients in self.curvature.draws(n_draws, rng):
+            moved = np.tensordot(self.prior.weight_sd * weights, experts, 1)
+            yield moved + self.prior.basis @ coefficients
 
 
 def fit_laplace(prior: Prior, experts: np.ndarray, likelihood: Likelihood) -> LaplaceFit:
@@ -66,20 +80,56 @@ def fit_laplace(prior: Prior, experts: np.ndarray, likelihood: Likelihood) -> La
     mode = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
 
     n_labels = len(likelihood.labels)
-    picked, curvature = likelihood.information(probabilities(mode.x))
+    picked, information = likelihood.information(probabilities(mode.x))
     directions = prior.weight_sd[:, None, None] * experts[:, :n_labels]
-    log_det = _log_determinant(directions, basis[:n_labels], picked, curvature)
-    return LaplaceFit(prior, *unpack(mode.x), -mode.fun - log_det / 2)
+    curvature = Curvature(directions, basis[:n_labels], picked, information)
+    log_evidence = -mode.fun - curvature.log_determinant() / 2
+    return LaplaceFit(prior, *unpack(mode.x), log_evidence, curvature)
 
 
-def _log_determinant(
-    directions: np.ndarray, basis: np.ndarray, probabilities: np.ndarray, curvature: np.ndarray
-) -> float:
-    """Take the Hessian in blocks: one for the experts' weights, and one for each class."""
-    deviations = directions - np.sum(directions * probabilities, axis=2, keepdims=True)
-    scaled = (deviations * np.sqrt(probabilities)).reshape(len(directions), -1)
-    on_weights = np.linalg.slogdet(np.eye(len(scaled)) + scaled @ scaled.T)[1]
-    # K logits have K - 1 degrees of freedom. Allowing for that makes two classes' blocks exact.
-    free = 1 - 1 / curvature.shape[1]
-    blocks = (np.eye(basis.shape[1]) + (basis.T * own / free) @ basis for own in curvature.T)
-    return float(on_weights + free * sum(np.linalg.slogdet(block)[1] for block in blocks))
+@dataclass
+class Curvature:
+    """The Hessian at the mode, in blocks: one for the experts' weights, and one for each class."""
+
+    # What each standardised weight adds to the labeled rows' logits.
+    directions: np.ndarray
+    basis: np.ndarray
+    probabilities: np.ndarray
+    information: np.ndarray
+
+    @property
+    def _free(self) -> float:
+        """K logits have K - 1 degrees of freedom. Allowing for that makes two classes exact."""
+        return 1 - 1 / self.information.shape[1]
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        means = np.sum(self.directions * self.probabilities, axis=2, keepdims=True)
+        return self.directions - means
+
+    def _of_weights(self) -> np.ndarray:
+        scaled = (self._deviations * np.sqrt(self.probabilities)).reshape(len(self.directions), -1)
+        return np.eye(len(scaled)) + scaled @ scaled.T
+
+    def _of_classes(self) -> Iterator[np.ndarray]:
+        for own in self.information.T:
+            yield np.eye(self.basis.shape[1]) + (self.basis.T * own / self._free) @ self.basis
+
+    def log_determinant(self) -> float:
+        """Return the log determinant of the blocks."""
+        of_classes = sum(np.linalg.slogdet(block)[1] for block in self._of_classes())
+        return float(np.linalg.slogdet(self._of_weights())[1] + self._free * of_classes)
+
+    def draws(
+        self, n_draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield deviations of the weights from their margin, and of the coefficients given them."""
+        roots = np.linalg.cholesky(np.linalg.inv(np.array(list(self._of_classes()))))
+        mixed = self.basis.T @ (self._deviations * self.probabilities).transpose(2, 1, 0)
+        whitened = roots.transpose(0, 2, 1) @ mixed
+        schur = self._of_weights() - np.einsum("kbi,kbj->ij", whitened, whitened)
+        precisions, axes = np.linalg.eigh(schur)
+        for _ in range(n_draws):
+            weights = axes @ (rng.normal(size=len(axes)) / np.sqrt(precisions.clip(min=1)))
+            noise = rng.normal(size=whitened.shape[:2]) - whitened @ weights
+            yield weights, np.einsum("kij,kj->ik", roots, noise)

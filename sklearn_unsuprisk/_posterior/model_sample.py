@@ -10,6 +10,8 @@ from scipy import sparse
 
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._models.base import Tunable
+from sklearn_unsuprisk._models.logged import LoggedScores
+from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Reference, Sample
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
@@ -82,7 +84,9 @@ class Aligner:
     def __init__(self, new: ModelSample, old_cells: Rows, old_codes: np.ndarray) -> None:
         self.new, self.old_codes = new, old_codes
         table = new.space.table
-        kept = [] if new.reads_logits else table.kept
+        # Logged scores can't be asked for again.
+        is_logged = isinstance(last_step(new.model.model), LoggedScores)
+        kept = [] if new.reads_logits or is_logged else table.kept
         self.cells = new.cells(new.inputs)
         self.moved = [
             position

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.hypotheses import (
     FROZEN,
     TRAINED,
@@ -40,6 +41,9 @@ class Component:
     # The log probability of the hypothesis, the design and the labels together.
     log_joint: float
     probabilities: np.ndarray
+    # Minus the log chance that a row is left unlabeled, for each class that it may have.
+    hazards: np.ndarray | float = 0.0
+    picks_mistakes: bool = False
 
 
 @dataclass
@@ -87,9 +91,21 @@ class Posterior:
         return max(names, key=lambda name: self.weights @ [name == other for other in names])
 
     @property
+    def picks_mistakes(self) -> float:
+        """The probability that rows were labeled for being the model's mistakes."""
+        return float(self.weights @ [part.picks_mistakes for part in self.components])
+
+    @property
     def expert_weights(self) -> np.ndarray:
         """The mean weight of each expert's logits."""
         return self.weights @ [part.fit.weights for part in self.components]
+
+    @property
+    def held_out_probabilities(self) -> np.ndarray:
+        """Probabilities from the weights and the offsets alone, which hardly fit any one label."""
+        experts = self.proposals.with_model(self.problem)[1]
+        parts = [softmax(part.fit.logits(experts, n_functions=1)) for part in self.components]
+        return np.tensordot(self.weights, parts, 1)
 
     @property
     def evidence(self) -> Evidence:
@@ -110,12 +126,12 @@ def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterio
     """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
     proposals, candidates = propose(problem, pose), designs(problem, label_sampling)
     hypotheses = FROZEN if problem.is_frozen else TRAINED
-    posterior = _average(problem, proposals, hypotheses, candidates)
+    posterior = average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:
         # Shares are either met or ignored, since a compromise would be neither.
         # Someone who gave them didn't expect even ones.
         uneven = [replace(hypothesis, evenness=0.0) for hypothesis in hypotheses]
-        without_shares = _average(replace(problem, shares=None), proposals, uneven, candidates)
+        without_shares = average(replace(problem, shares=None), proposals, uneven, candidates)
         log_odds = np.log(_WRONG_SHARES) + log_density_of_shares(problem, has_drifted=True)
         if without_shares.log_evidence + log_odds > posterior.log_evidence:
             posterior = without_shares
@@ -124,12 +140,13 @@ def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterio
     return posterior
 
 
-def _average(
+def average(
     problem: Problem,
     proposals: Proposals,
     hypotheses: Sequence[Hypothesis],
     candidates: list[Design],
 ) -> Posterior:
+    """Fit each hypothesis under each candidate design, of which there are none without labels."""
     if not candidates:
         components = [_from_prior(problem, proposals, hypothesis) for hypothesis in hypotheses]
     else:
@@ -138,7 +155,7 @@ def _average(
             for hypothesis in hypotheses
             for design in candidates
             # Every label of a drifted model may be a mistake, so those two can't be told apart.
-            if not (hypothesis.pools and design.picks_mistakes)
+            if not (hypothesis.has_drifted and design.picks_mistakes)
         ]
     return Posterior(problem, proposals, components)
 
@@ -166,8 +183,10 @@ def _from_labels(
     logits, held_out = proposals.with_model(problem)
     fit = fit_laplace(prior, held_out, likelihood)
     log_joint = hypothesis.log_probability(problem) + design.log_prior + fit.log_evidence
+    probabilities = problem.probabilities(fit.logits(logits))
+    hazards = likelihood.hazards[design.strata]
     return Component(
-        hypothesis, design.name, fit, log_joint, problem.probabilities(fit.logits(logits))
+        hypothesis, design.name, fit, log_joint, probabilities, hazards, design.picks_mistakes
     )
 
 

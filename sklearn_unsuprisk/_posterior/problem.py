@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_unsuprisk._geometry.gaussians import whitening
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._logits import matched, mixture_slope, softmax, spread_of
+from sklearn_unsuprisk._posterior.kernel import score_basis
 from sklearn_unsuprisk._posterior.sample import Sample
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
@@ -68,6 +69,11 @@ class Problem:
     def own_probabilities(self) -> np.ndarray:
         """The base's probabilities, at any known shares."""
         return self.probabilities(self.base)
+
+    @cached_property
+    def curve_basis(self) -> np.ndarray:
+        """Functions of the base's scores, whose sum bends its calibration curve."""
+        return score_basis(softmax(self.base), self.trainer.rng)
 
     @property
     def expected_shares(self) -> np.ndarray:

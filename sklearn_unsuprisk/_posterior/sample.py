@@ -44,12 +44,6 @@ class Drawn:
         weights = np.bincount(is_labeled, minlength=2)[kinds] / np.bincount(kinds)[kinds]
         return cls(rows, len(population), codes[rows], weights, others)
 
-    @classmethod
-    def whole(cls, n_rows: int) -> "Drawn":
-        """Take all of some unlabeled rows, in their order."""
-        rows = np.arange(n_rows)
-        return cls(rows, n_rows, np.full(n_rows, UNLABELED), np.ones(n_rows), rows[:0])
-
     @cached_property
     def labeled(self) -> np.ndarray:
         """The labeled rows' positions in the sample."""

@@ -17,6 +17,7 @@ from torch.nn.functional import softplus
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
+from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._saved.parts import Part, PlainModule
 from sklearn_unsuprisk._saved.state import KIND, from_plain, to_plain
 from sklearn_unsuprisk._table.reading import Table
@@ -24,7 +25,6 @@ from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, apply_module, as_input
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.classify._tuned import Correction, TunedModel
 from sklearn_unsuprisk.detect._explain import in_batches
 from sklearn_unsuprisk.detect._review import HeldOutScores
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss

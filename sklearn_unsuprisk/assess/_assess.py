@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import norm
 
-from sklearn_unsuprisk._logits import matched
-from sklearn_unsuprisk._posterior.posterior import Posterior, fit_posterior
+from sklearn_unsuprisk._posterior.label_sampling import LABEL_SAMPLINGS
 from sklearn_unsuprisk._threads import one_blas_thread
-from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._validation import UNLABELED, Rows, read_reference
 from sklearn_unsuprisk.assess._comparison import Comparison
-from sklearn_unsuprisk.assess._estimates import Estimates, with_labels, without_labels
-from sklearn_unsuprisk.assess._report import Estimate, ShiftReport
+from sklearn_unsuprisk.assess._deployment import Deployment
+from sklearn_unsuprisk.assess._estimates import Estimates, Measurer
+from sklearn_unsuprisk.assess._metrics import METRICS
+from sklearn_unsuprisk.assess._report import ShiftReport
+
+# The chance that any figure counts as having moved, if none has.
+_FALSE_ALARMS = 0.03
+# Labels that leave room for this loss of accuracy are no reason to leave the model alone.
+_SERIOUS_DROP = 0.2
 
 
 @one_blas_thread()
@@ -23,9 +30,11 @@ def assess_shift(
     *,
     reference: tuple[Rows, ArrayLike],
     unlabeled_label: Any = None,
+    label_sampling: str = "auto",
+    pos_label: Any = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> ShiftReport:
-    """Report whether a model's data has changed, and its class shares and accuracy now.
+    """Report whether a model's data has changed, and its metrics and class shares now.
 
     It samples up to 20,000 rows of each kind. Without labels it can't see a change in how
     the classes follow from rows that look as they did.
@@ -39,15 +48,22 @@ def assess_shift(
         The new rows, in any form that the model takes.
 
     y : array-like of shape (n_samples,), default=None
-        Any labels for them, with `unlabeled_label` for the other rows. Those of a random
-        sample give the tightest ranges.
+        Any labels for them, with `unlabeled_label` for the other rows. They count
+        however they were picked.
 
     reference : tuple (X_old, y_old)
         Labeled rows of the kind that the model was built for. Its training rows will do,
-        but others give a narrower range for the accuracy.
+        but others give a narrower range for the metrics.
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN.
+
+    label_sampling : {"auto", "random", "by_row", "by_class"}, default="auto"
+        How the labeled rows were picked, as in :class:`PostTunedClassifier`.
+
+    pos_label : label, default=None
+        The class whose precision, recall, F1, AUROC and average precision are given. None is
+        the reference's rarer class of two, and gives macro averages of more.
 
     random_state : int or RandomState, default=None
         Seeds the samples and the folds.
@@ -68,41 +84,75 @@ def assess_shift(
     >>> report.p_value < 0.01, report.columns.index[0], report.action
     (True, 'ash', 'label')
     """
-    comparison = Comparison(model, X, y, reference, unlabeled_label, random_state)
-    difference, tuning = comparison.difference, comparison.tuning
-    if len(tuning.drawn.labeled):
-        posterior = fit_posterior(tuning.problem(), tuning.pose, "auto")
-        found = with_labels(comparison, posterior)
+    if label_sampling not in LABEL_SAMPLINGS:
+        raise ValueError(
+            f"label_sampling must be one of {sorted(LABEL_SAMPLINGS)}, got {label_sampling!r}."
+        )
+    read_reference(reference, None)
+    deployment = Deployment(model, X, y, reference, unlabeled_label, random_state)
+    comparison, classes = Comparison(deployment), deployment.classes
+    positive = _positive_class(pos_label, classes, comparison.old_shares)
+    measurer, is_labeled = Measurer(comparison, positive), deployment.codes != UNLABELED
+    if is_labeled.all():
+        now, basis = measurer.counted(), "all labels"
+    elif is_labeled.any():
+        now, posterior = measurer.with_labels(label_sampling)
+        basis = "random labels" if posterior.label_sampling == "random" else "picked labels"
     else:
-        posterior, found = None, without_labels(comparison)
-    shares = pd.DataFrame(found.values[1:], tuning.base.classes, ["estimate", "low", "high"])
+        now, basis = measurer.without_labels()
+    before = measurer.before()
+    figures = pd.DataFrame(
+        {"estimate": now.estimate, "low": now.low, "high": now.high, "before": before.estimate}
+    )
+    has_moved = _has_moved(before, now)
     return ShiftReport(
-        difference.p_value,
+        comparison.difference.p_value,
         comparison.shares_explain,
-        comparison.moved_columns(),
-        shares.assign(before=comparison.old_shares),
-        Estimate(*found.values[0].tolist()),
-        comparison.accuracy_before,
-        found.basis,
-        *_advice(comparison, found, posterior),
+        comparison.changes["moved"],
+        comparison.changes["finding"].dropna(),
+        figures[len(METRICS) :].set_axis(classes),
+        figures[: len(METRICS)].set_axis(METRICS),
+        None if positive is None else classes.tolist()[positive],
+        basis,
+        measurer.labels_to_halve(now, METRICS.index("f1")),
+        *_advice(comparison, has_moved, bool(is_labeled.any()), _may_be_broken(before, now)),
     )
 
 
-def _advice(
-    comparison: Comparison, found: Estimates, posterior: Posterior | None
-) -> tuple[str, str]:
-    shares, low, high = found.values[1:].T
-    old, logits = comparison.old_shares, comparison.tuning.logits
-    if posterior is not None and (posterior.still_right < 0.5 or not comparison.shares_explain):
-        return "tune", "tune it on these labels and the reference, with PostTunedClassifier."
-    if not comparison.shares_explain:
-        n_rows = max(50, 5 * len(shares))
-        return (
-            "label",
-            f"label about {n_rows} rows: random ones to measure, suggested ones to tune.",
+def _positive_class(pos_label: Any, classes: np.ndarray, shares: np.ndarray) -> int | None:
+    if pos_label is None:
+        return int(shares[1] <= shares[0]) if len(classes) == 2 else None
+    if pos_label not in classes.tolist():
+        raise ValueError(
+            f"pos_label={pos_label!r} isn't among the classes {classes.tolist()[:20]}."
         )
-    has_moved = comparison.difference.p_value <= 0.05 and np.any((old < low) | (old > high))
-    after = matched(logits, shares, len(logits)).argmax(1)
-    if has_moved and np.mean(after != logits.argmax(1)) > 0.005:
+    return classes.tolist().index(pos_label)
+
+
+def _has_moved(before: Estimates, now: Estimates) -> np.ndarray:
+    """Return whether each figure differs by more than its two deviations allow, by Bonferroni."""
+    z_score = norm.isf(_FALSE_ALARMS / (2 * len(now.estimate)))
+    return np.abs(now.estimate - before.estimate) > z_score * np.hypot(now.sd, before.sd) + 1e-9
+
+
+def _may_be_broken(before: Estimates, now: Estimates) -> bool:
+    """Whether the accuracy's range reaches far below what it was."""
+    accuracy = METRICS.index("accuracy")
+    return bool(now.low[accuracy] < before.low[accuracy] - _SERIOUS_DROP)
+
+
+def _advice(
+    comparison: Comparison, has_moved: np.ndarray, has_labels: bool, may_be_broken: bool
+) -> tuple[str, str]:
+    findings = comparison.changes["finding"].dropna()
+    mend = f"check how {findings.index[0]} is made. If it is right, " if len(findings) else ""
+    if has_labels and (has_moved.any() or not comparison.shares_explain):
+        return "tune", f"{mend}tune it on these labels and the reference, with PostTunedClassifier."
+    if not comparison.shares_explain:
+        n_rows = max(50, 5 * len(comparison.old_shares))
+        return "label", f"{mend}label about {n_rows} rows from suggest_labels."
+    if has_moved.any():
         return "tune", "tune it with p0=report.shares['estimate'] in PostTunedClassifier."
+    if has_labels and may_be_broken:
+        return "label", "label some random rows, or say with label_sampling how these were picked."
     return "leave", "leave the model as it is."

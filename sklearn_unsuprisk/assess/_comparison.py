@@ -1,172 +1,117 @@
-"""A model's new rows beside its reference rows."""
+"""A model's new rows beside its reference rows: what has changed, and what still holds."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
-from sklearn.utils import check_random_state, indexable
 
-from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
-from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
-from sklearn_unsuprisk._table.reading import Table, check_table
-from sklearn_unsuprisk._table.reservoir import stack_rows
 from sklearn_unsuprisk._training.rows import sample_rows
-from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import Rows, encode_labels
+from sklearn_unsuprisk.assess._columns import Columns
+from sklearn_unsuprisk.assess._deployment import MAX_ROWS, Answers, Deployment
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
 from sklearn_unsuprisk.assess._stand_in import stand_in
-from sklearn_unsuprisk.assess._two_sample import Difference, TwoSamples, scores_differ
-from sklearn_unsuprisk.classify._bases import copy_trained, labels_in, read_reference
-from sklearn_unsuprisk.classify._tuning import Tuning
+from sklearn_unsuprisk.assess._two_sample import Difference, scores_differ
 
-_MIN_ROWS, _MAX_ROWS = 20, 20_000
-# Drift beyond the shares counts if it is this certain, and no weaker than this AUROC.
-_LEVEL, _NOTICEABLE = 0.005, 0.53
+_MIN_ROWS = 20
+# Drift beyond the shares counts from this p-value.
+_LEVEL = 0.005
+# A model with under this part of the trees' errors may have been trained on the reference.
+_SUSPECT_ERRORS = 0.7
 
 
 class Comparison:
-    """Samples both kinds of row, and runs the model on them."""
+    """Compares the reference with a uniform draw of the new rows."""
 
-    def __init__(
-        self, model: Any, X: Rows, y: Any, reference: Any, unlabeled_label: Any, random_state: Any
-    ) -> None:
-        (X,) = indexable(X)
-        n_rows = min(count_rows(X), count_rows(read_reference(reference, None)[0]))
+    def __init__(self, deployment: Deployment) -> None:
+        assert deployment.reference is not None
+        (X_old, codes), drawn, rng = deployment.reference, deployment.drawn, deployment.rng
+        n_rows = min(count_rows(deployment.X), len(codes))
         if n_rows < _MIN_ROWS:
             raise ValueError(
                 f"X and reference need {_MIN_ROWS} rows each to be compared, but one has {n_rows}."
             )
-        self.rng = rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
-        labels = {*labels_in(y, unlabeled_label, X), *read_reference(reference, None)[1]}
-        base = copy_trained(model, X, np.array(list(labels)))
-        X_old, old_codes = read_reference(reference, base.classes)
-        if len(np.unique(old_codes)) < 2:
+        if len(np.unique(codes)) < 2:
             raise ValueError("reference must hold rows of at least two classes.")
-        codes = encode_labels(y, unlabeled_label, count_rows(X), base.classes)[1]
-        rows = sample_rows(len(old_codes), _MAX_ROWS, rng)
-        self.X_old, self.old_codes = take_rows(X_old, rows), old_codes[rows]
-        counts = np.bincount(old_codes, minlength=len(base.classes))
-        self.old_shares = counts / counts.sum()
-        trainer = Trainer(torch.device("cpu"), rng)
-        old = self.X_old, self.old_codes
-        self.tuning = Tuning(base, X, codes, None, old, "auto", None, "hinge", _MAX_ROWS, trainer)
-        self.model = self.tuning.seen.model
-        # The sample, then the other rows that were drawn.
-        self.predicted, self.logits = self.tuning.seen.predicted, self.tuning.seen.logits
-        if len(self.tuning.drawn.others):
-            predicted, logits = self._run(take_rows(X, self.tuning.drawn.others))
-            self.predicted = np.r_[self.predicted, predicted]
-            self.logits = np.r_[self.logits, logits]
-        # How many rows of X each stands for.
-        self.worth = self.tuning.drawn.weights
-        is_fair = rng.random(len(self.worth)) * self.worth.max() <= self.worth
-        self.fair = rng.permutation(np.flatnonzero(is_fair))
-        self._compare_columns()
-        self.old_predicted, self.old_logits = self._run(self.X_old)
-        self.new_logits = self.logits[self.fair]
-        self.reference_accuracy = self.accuracy_before
-        codes = self.old_codes[: len(self.samples.old)]
-        trees = stand_in(self.samples, codes, len(base.classes), rng)
-        self.trees_accuracy = float(np.mean(trees.old.argmax(1) == codes))
-        self.has_seen_reference = self._has_seen_reference()
+        self.deployment, n_classes = deployment, len(deployment.classes)
+        self.old_shares = np.bincount(codes, minlength=n_classes) / len(codes)
+        rows = sample_rows(len(codes), MAX_ROWS, rng)
+        self.old_codes, self.old = codes[rows], deployment.answers(take_rows(X_old, rows))
+        self.columns = Columns.of(
+            take_rows(X_old, np.sort(rows)),
+            take_rows(X_old, rows[:SAMPLE_ROWS]),
+            take_rows(deployment.X, drawn.rows[: drawn.n_population]),
+            deployment.seen,
+            rng,
+        )
+        self.changes = self.columns.changes()
+        self.difference = self.columns.samples.compare(rng)
+
+        new_logits = deployment.seen.logits[: drawn.n_population]
+        if len(drawn.others):
+            others = deployment.answers(take_rows(deployment.X, drawn.others))
+            new_logits = np.r_[new_logits, others.logits]
+        self.quantified = quantify(self.old.logits, self.old_codes, new_logits, rng)
+        self.beyond_shares = self._beyond_shares()
+        self.trees = stand_in(self.columns.samples, self.old_codes[:SAMPLE_ROWS], n_classes, rng)
+        self.has_seen_reference = self._has_seen_reference(new_logits)
         if self.has_seen_reference:
-            self.old_logits, self.new_logits = trees
-            self.old_codes = self.old_codes[: len(self.old_logits)]
-            self.old_predicted = self.old_logits.argmax(1)
-            for name in ("quantified", "beyond_shares"):
-                self.__dict__.pop(name, None)
+            self.quantified = self.by_trees
+            self.beyond_shares = self._beyond_shares()
 
-    def _run(self, X: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Return the model's class numbers and logits."""
+    @cached_property
+    def by_trees(self) -> Quantified:
+        """The new shares as the trees see them."""
+        codes = self.old_codes[:SAMPLE_ROWS]
+        return quantify(self.trees.old, codes, self.trees.new, self.deployment.rng)
 
-        def both(inputs: Rows) -> np.ndarray:
-            logits = self.model.logits(inputs)
-            return np.c_[self.model.predicted(inputs, logits), logits]
+    def _beyond_shares(self) -> Difference:
+        """Compare the new rows with the old ones in the new shares."""
+        codes, found = self.old_codes[:SAMPLE_ROWS], self.quantified
+        shares = np.r_[found.shares[None], found.draws]
+        weights = shares[:, codes] / np.bincount(codes)[codes]
+        return self.columns.samples.compare(self.deployment.rng, weights)
 
-        found = self.model.map_inputs(both, X)
-        return found[:, 0].astype(int), found[:, 1:]
+    def _has_seen_reference(self, new_logits: np.ndarray) -> bool:
+        """Whether it scores those rows unlike new ones that look the same, or knows them by heart.
 
-    def _compare_columns(self) -> None:
-        """Encode the user's own columns or, if X is no table, what the model compares."""
-        tuning, seen = self.tuning, self.tuning.seen
-        new = take_rows(tuning.X, tuning.drawn.rows[self.fair[:SAMPLE_ROWS]])
-        old = take_rows(self.X_old, slice(SAMPLE_ROWS))
-        try:
-            in_order, *parts = _shared_columns(
-                take_rows(tuning.X, np.sort(tuning.drawn.rows)), old, new
-            )
-            table = Table.fit(in_order)
-        except ValueError:
-            table = None
-        if table is None or (table.columns is None and len(table.row_shape) > 1):
-            self.names = None
-            table, cells = seen.space.table, [seen.cells(self.model.inputs(X)) for X in (old, new)]
-        else:
-            for column in table.columns or ():  # new rows are later, and that is no drift
-                is_only_time = column.kind == DATE and len(table.columns or ()) > 1
-                column.kind = IDENTIFIER if is_only_time else column.kind
-            self.names = [_name(table, column) for column in table.kept] or None
-            cells = [table.read(part) for part in parts]
-        self.space = RowSpace.fit(table, stack_rows(*cells), self.rng)
-        columns = [self.space.columns(part) for part in cells]
-        self.samples = TwoSamples(*columns, *map(self.space.coordinates, columns))
-
-    def moved_columns(self) -> pd.Series:
-        """Return how far each of the user's columns has moved, the furthest first."""
-        if self.names is None or self.space.encoder is None:
-            return pd.Series(dtype=float, name="moved")
-        gaps = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
-        return pd.Series(gaps.to_numpy(), self.names, name="moved").sort_values(ascending=False)
-
-    def _has_seen_reference(self) -> bool:
-        """Whether it scores those rows unlike new ones that look the same, or all but perfectly."""
-        codes, margin = self.old_codes, 5 / len(self.samples.old)
-        if 10 * (1 - self.reference_accuracy) + margin < 1 - self.trees_accuracy:
+        Under drift the scores tell nothing, so a model that is all but perfect counts too.
+        """
+        codes = self.old_codes
+        error = np.mean(self.old.predicted != codes)
+        if self.leads_trees and error == 0:
             return True
-        weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
-        return scores_differ(self.old_logits, self.new_logits, weights) and self.shares_explain
+        if self.shares_explain:
+            weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
+            return scores_differ(self.old.logits, new_logits, weights)
+        return bool(10 * error + 5 / len(self.trees.old) < 1 - self.trees_accuracy)
 
     @property
-    def accuracy_before(self) -> float:
-        """The accuracy on old rows that weren't trained on."""
-        return float(np.mean(self.old_predicted == self.old_codes))
+    def leads_trees(self) -> bool:
+        """Whether it is clearly better on the reference than trees, as if it had trained on it."""
+        codes = self.old_codes[:SAMPLE_ROWS]
+        own, trees = self.old.predicted[:SAMPLE_ROWS] != codes, self.trees.old.argmax(1) != codes
+        is_sure = trees.sum() - own.sum() > 3 * np.sqrt(np.sum(own != trees))  # McNemar's test
+        return bool(is_sure and own.mean() < _SUSPECT_ERRORS * trees.mean())
 
-    @cached_property
-    def quantified(self) -> Quantified:
-        """The new shares, if nothing else has changed."""
-        return quantify(self.old_logits, self.old_codes, self.new_logits, self.rng)
+    @property
+    def old_counts(self) -> np.ndarray:
+        """The number of sampled reference rows in each class."""
+        return np.bincount(self.old_codes, minlength=len(self.old_shares))
 
-    @cached_property
-    def difference(self) -> Difference:
-        """How the new rows differ from the old."""
-        return self.samples.compare(self.rng)
+    @property
+    def trees_accuracy(self) -> float:
+        """The accuracy of extra trees on old rows that they didn't see."""
+        return float(np.mean(self.trees.old.argmax(1) == self.old_codes[:SAMPLE_ROWS]))
 
-    @cached_property
-    def beyond_shares(self) -> Difference:
-        """How they differ from the old rows in the new shares."""
-        codes = self.old_codes[: len(self.samples.old)]
-        shares = np.r_[self.quantified.shares[None], self.quantified.draws]
-        return self.samples.compare(self.rng, shares[:, codes] / np.bincount(codes)[codes])
+    @property
+    def held_out(self) -> tuple[Answers, np.ndarray]:
+        """Answers for old rows that weren't trained on, and those rows' classes."""
+        if self.has_seen_reference:
+            return Answers(self.trees.old.argmax(1), self.trees.old), self.old_codes[:SAMPLE_ROWS]
+        return self.old, self.old_codes
 
     @property
     def shares_explain(self) -> bool:
         """Whether new class shares alone account for any change."""
-        return self.beyond_shares.p_value > _LEVEL or self.beyond_shares.auroc < _NOTICEABLE
-
-
-def _shared_columns(*tables: Rows) -> list[Rows]:
-    """Return checked tables; frames with the columns that all have, in the first one's order."""
-    checked = [check_table(X) for X in tables]
-    if not all(isinstance(X, pd.DataFrame) and X.columns.is_unique for X in checked):
-        return checked
-    names = [name for name in checked[0] if all(name in X for X in checked)]
-    return [X[names] for X in checked]
-
-
-def _name(table: Table, column: Any) -> Any:
-    first, last = (table.name_of(column.sources[end]) for end in (0, -1))
-    return f"{first} to {last}" if column.kind == ONE_HOT else first
+        return bool(self.beyond_shares.p_value > _LEVEL and self.changes["finding"].isna().all())

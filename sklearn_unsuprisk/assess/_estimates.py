@@ -1,150 +1,251 @@
-"""The shares and the accuracy now, by whichever evidence there is."""
+"""Draws of the metrics and the shares, by whichever evidence there is."""
 
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import norm
+from scipy.optimize import brentq
 
-from sklearn_unsuprisk._logits import softmax
-from sklearn_unsuprisk._posterior.posterior import Posterior
-from sklearn_unsuprisk._posterior.proposals import propose
+from sklearn_unsuprisk._logits import centred, floored_logits, matched, softmax
+from sklearn_unsuprisk._posterior.draws import draw_probabilities
+from sklearn_unsuprisk._posterior.hypotheses import Hypothesis
+from sklearn_unsuprisk._posterior.label_sampling import designs
+from sklearn_unsuprisk._posterior.posterior import Posterior, average
+from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.assess._comparison import Comparison
+from sklearn_unsuprisk.assess._deployment import frozen_proposals
+from sklearn_unsuprisk.assess._metrics import METRICS, Scorecard
 
-_Z = norm.ppf(0.975)
-# Under drift a range reaches this far, and further by this part of the predictions in doubt.
-_REACH, _REACH_PER_DOUBT = 0.1, 0.29
-# Drift passes a model by if undoing it changes fewer of its predictions than this.
-_UNMOVED = 0.03
-# A model that leads extra trees by this much on the reference may have been trained on it.
-_SUSPECT_LEAD = 0.2
-# What the tuned model's own estimate is worth, in labels.
-_MODEL_WORTH = 150
+# The range, one deviation either way, and the median.
+_QUANTILES = [0.025, 0.16, 0.5, 0.84, 0.975]
+_PLAUSIBLE = 0.1
+# Metrics depend on the classes only through the scores, so each hypothesis lets the calibration
+# curve bend. The model is calibrated on the reference, which holds unless the rows have drifted.
+_ANY_SLOPE = Hypothesis(
+    0.05, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=0.0, curve_sd=1.0
+)
+CALM = (
+    _ANY_SLOPE,
+    Hypothesis(0.75, pools=False, weight_sd=0.1, offset_sd=0.15, amplitude=0.0, curve_sd=0.25),
+    Hypothesis(0.1, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
+    Hypothesis(0.1, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
+)
+DRIFTED = (
+    _ANY_SLOPE,
+    Hypothesis(0.1, pools=False, weight_sd=0.3, offset_sd=0.5, amplitude=0.0, curve_sd=0.5),
+    Hypothesis(0.25, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
+    Hypothesis(0.3, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0, curve_sd=1.0),
+    Hypothesis(0.3, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
+)
+# Under drift and without labels, the truth lies around the adapted model. These are the spreads
+# of its step towards the model as it is, its log slope and its calibration curve, and what the
+# guess at the shares is worth in labels. They are set so that ranges cover 85% of real shifts.
+_REACH_SD, _SLOPE_SD, _CURVE_SD, _SHARES_WORTH = 0.55, 0.7, 0.2, 40.0
 
 
 @dataclass
 class Estimates:
-    """Rows of (estimate, low, high): the accuracy, then each class's share."""
+    """The `METRICS` and then each class's share: the best guess, its range and its deviation."""
 
-    values: np.ndarray
-    basis: str
+    estimate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    sd: np.ndarray
 
-    def __post_init__(self) -> None:
-        estimate, low, high = self.values.T
-        self.values = np.c_[estimate, np.minimum(low, estimate), np.maximum(high, estimate)].clip(
-            0, 1
+    @classmethod
+    def of(cls, draws: Iterable[np.ndarray], estimate: np.ndarray | None = None) -> "Estimates":
+        """Summarise draws by their median, unless there is a better estimate, and 95% range."""
+        values = np.array(list(draws))
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
+            low, below, median, above, high = np.nanquantile(values, _QUANTILES, axis=0)
+        median[len(METRICS) :] = values[:, len(METRICS) :].mean(0)  # so that they sum to one
+        estimate = median if estimate is None else np.where(np.isnan(estimate), median, estimate)
+        return cls(estimate, np.fmin(low, estimate), np.fmax(high, estimate), (above - below) / 2)
+
+    def widened(self, other: "Estimates") -> "Estimates":
+        """Return the same estimates, with ranges that hold the other's too."""
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return Estimates(self.estimate, low, high, np.fmax(self.sd, other.sd))
+
+
+class Measurer:
+    """Estimates what the model achieves on the new rows."""
+
+    def __init__(self, comparison: Comparison, positive: int | None) -> None:
+        self.comparison, self.positive = comparison, positive
+        self.deployment = deployment = comparison.deployment
+        self.drawn, self.rng, seen = deployment.drawn, deployment.rng, deployment.seen
+        self.scorecard = Scorecard(seen.predicted, seen.logits, positive)
+        self.n_classes = len(deployment.classes)
+        # Many classes make each draw slower, and their averages steadier.
+        self.n_draws = int(np.clip(4000 / self.n_classes, 60, 300))
+
+    def before(self) -> Estimates:
+        """Return the figures on the reference."""
+        shares = self.comparison.old_shares
+        n_old = len(self.comparison.old_codes)
+        drawn = self.rng.dirichlet(n_old * shares + 1e-9, self.n_draws // 3)
+        return self._from_reference(shares, drawn, np.inf)
+
+    def counted(self) -> Estimates:
+        """Return the exact figures, if every row is labeled."""
+        rows = np.r_[self.drawn.rows[: self.drawn.n_population], self.drawn.others]
+        if len(rows) < len(self.deployment.codes):
+            rows = np.arange(len(self.deployment.codes))
+        answers = self.deployment.answers(take_rows(self.deployment.X, rows))
+        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
+        return Estimates.of([scorecard(self._one_hot(self.deployment.codes[rows]))])
+
+    def without_labels(self) -> tuple[Estimates, str]:
+        """Return the estimates, and what they rest on."""
+        comparison, n_rows = self.comparison, len(self.deployment.codes)
+        if not comparison.shares_explain:
+            return self._under_drift(), "guess"
+        found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
+        unchanged = self._from_reference(found.shares, found.draws, n_rows)
+        if not (comparison.has_seen_reference or comparison.leads_trees):
+            return unchanged, "reference"
+        trees, codes = comparison.trees, comparison.old_codes
+        # The model is no worse than trees find its answers, and no better than on the reference.
+        logits = matched(comparison.by_trees.calibrate(trees.new), found.shares, len(trees.new))
+        judged = Estimates.of(self._of_classes(softmax(logits)) for _ in range(self.n_draws // 3))
+        own = Scorecard(comparison.old.predicted, comparison.old.logits, self.positive)
+        at_best = Estimates.of([own(self._weighted(codes, found.shares))])
+        return unchanged.widened(judged).widened(at_best), "training rows"
+
+    def with_labels(self, label_sampling: str) -> tuple[Estimates, Posterior]:
+        """Return the estimates from the posterior's draws, and the posterior."""
+        comparison, problem = self.comparison, self.deployment.problem()
+        is_suspect = comparison.has_seen_reference or comparison.leads_trees
+        is_calm = comparison.shares_explain and not is_suspect
+        if is_calm:
+            n_rows, reference = len(self.deployment.codes), problem.sample.reference
+            found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
+            assert reference is not None
+            reference.shares = found.shares + 1e-6
+            scores = matched(found.calibrate(problem.scores), found.shares, self.drawn.n_population)
+            problem = replace(problem, scores=scores, gives_log_odds=True)
+        posterior = average(
+            problem,
+            frozen_proposals(problem),
+            CALM if is_calm else DRIFTED,
+            designs(problem, label_sampling),
         )
+        draws = draw_probabilities(posterior, self.n_draws, self.rng)
+        estimates = Estimates.of(map(self._of_classes, draws))
+        if posterior.label_sampling == "random":
+            estimates = estimates.widened(Estimates.of(self._prediction_powered(posterior)))
+        elif posterior.label_sampling == "by_class" and is_calm:
+            # How much of a class was picked is a guess, so what the reference says stays in range.
+            estimates = estimates.widened(self.without_labels()[0])
+        if label_sampling == "auto" and posterior.picks_mistakes > _PLAUSIBLE:
+            # Complaints look just like fair labels of a broken model.
+            draws = draw_probabilities(posterior.given_by_class(False), self.n_draws, self.rng)
+            estimates = estimates.widened(Estimates.of(map(self._of_classes, draws)))
+        return estimates, posterior
 
+    def labels_to_halve(self, estimates: Estimates, metric: int) -> int:
+        """Return roughly how many more random labels would halve a metric's range."""
+        n_rows, n_known = len(self.deployment.codes), np.sum(self.deployment.codes != UNLABELED)
+        shares, (answers, codes) = estimates.estimate[len(METRICS) :], self.comparison.held_out
+        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
+        chances, n_trial = self._weighted(codes, shares + 1e-9).sum(1), 1000
+        counts = self.rng.multinomial(n_trial, chances / chances.sum(), 40)
+        trials = Estimates.of(scorecard(self._one_hot(codes) * n[:, None]) for n in counts)
+        # The range is as narrow as counting this many labels would make it.
+        width = (estimates.high - estimates.low)[metric]
+        worth = max(n_trial * (3.92 * trials.sd[metric] / (width + 1e-9)) ** 2, n_known, 10)
+        needed = 1 / (1 / (4 * worth) + 1 / n_rows) - 1 / (1 / worth + 1 / n_rows)
+        return int(min(float(f"{needed:.2g}"), n_rows - n_known))
 
-def without_labels(comparison: Comparison) -> Estimates:
-    """Return narrow ranges if at most the shares have changed, and otherwise wide ones."""
-    return _from_reference(comparison) if comparison.shares_explain else _under_drift(comparison)
+    def _one_hot(self, codes: np.ndarray) -> np.ndarray:
+        return 1.0 * (codes[:, None] == np.arange(self.n_classes))
 
+    def _weighted(self, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        truth = self._one_hot(codes)
+        return truth * shares / truth.sum(0).clip(min=1)
 
-def _from_reference(comparison: Comparison) -> Estimates:
-    """Each class keeps its recall, so the accuracy follows from the shares."""
-    found, codes, rng = comparison.quantified, comparison.old_codes, comparison.rng
-    counts = np.bincount(codes, minlength=len(found.shares))
-    right = np.bincount(codes, comparison.old_predicted == codes, len(counts))
-    # Half a row either way in all, and a new sample's own luck.
-    prior = 0.5 / len(counts)
-    recalls = rng.beta(right + prior, counts - right + prior, found.draws.shape)
-    accuracy = found.shares @ ((right + 1e-9) / (counts + 2e-9))
-    accuracies = np.sum(found.draws * recalls, axis=1) / found.draws.sum(1).clip(min=1e-9)
-    n_rows = int(comparison.worth.sum())
-    accuracies = rng.binomial(n_rows, accuracies.clip(0, 1)) / n_rows
-    low, high = np.quantile(np.c_[accuracies, found.draws], [0.025, 0.975], axis=0)
-    values = np.c_[np.r_[accuracy, found.shares], low, high]
-    if not comparison.has_seen_reference:
-        if comparison.reference_accuracy - comparison.trees_accuracy < _SUSPECT_LEAD:
-            return Estimates(values, "reference")
-        values[0, 1] -= comparison.reference_accuracy - comparison.trees_accuracy
-        return Estimates(values, "training rows")
-    # The model may be better than its stand-in, or no better than that finds its answers.
-    predicted = comparison.predicted[comparison.fair[: len(found.probabilities)]]
-    credited = found.probabilities[np.arange(len(predicted)), predicted].mean()
-    lowest = min(credited, accuracy) - (accuracy - low[0])
-    values[0] = (credited + accuracy) / 2, lowest, max(comparison.reference_accuracy, high[0])
-    return Estimates(values, "training rows")
+    def _from_reference(self, shares: np.ndarray, drawn: np.ndarray, n_rows: float) -> Estimates:
+        """Each class scores as it did, so take a Bayesian bootstrap of the reference."""
+        answers, codes = self.comparison.held_out
+        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
+        members, rows = self._one_hot(codes), np.arange(len(codes))
 
+        def draw(shares: np.ndarray) -> np.ndarray:
+            # Both the reference and the new rows are samples, and each has its own luck.
+            shape = 1 / (1 + members.sum(0) / (n_rows * shares + 1))
+            truth = members * (self.rng.gamma(shape[codes]) / shape[codes])[:, None]
+            # One more row, of any class, may score like any other, so no record is certainty.
+            strays = self.rng.choice(rows, self.n_classes), np.arange(self.n_classes)
+            truth[strays] += self.rng.gamma(1 / self.n_classes, size=self.n_classes) + 1e-12
+            return scorecard(truth * shares / truth.sum(0))
 
-def _under_drift(comparison: Comparison) -> Estimates:
-    """The model is taken to be as good as before only where its adapted copies agree with it."""
-    old, apparent = comparison.old_shares, comparison.quantified.shares
-    tuning, reference = comparison.tuning, comparison.tuning.seen.sample.reference
-    assert reference is not None
-    # The fainter the drift, the more the model's own view of the shares counts.
-    trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
-    shares = old + trust * (apparent - old)
-    unlabeled = tuning.drawn.codes.clip(max=UNLABELED)
-    problem = replace(tuning.problem(), codes=unlabeled, shares=shares)
-    adapted = problem.probabilities(propose(problem, tuning.pose).logits.mean(0))
-    doubt = np.mean(adapted.argmax(1) != tuning.seen.predicted)
-    before = comparison.accuracy_before
-    accuracy = (1 - doubt) * before + doubt * (1 - before) / (len(shares) - 1)
-    estimates, reach = np.r_[accuracy, shares], _REACH + _REACH_PER_DOUBT * doubt
-    low, high = estimates - reach, estimates + reach
-    low[1:] = np.minimum(low[1:], (old + apparent) / 2)
-    high[1:] = np.maximum(high[1:], (old + apparent) / 2)
-    # The drift may lie in columns that the model ignores, and then its view is right.
-    if np.mean(reference.align(apparent)[0].argmax(1) != tuning.seen.logits.argmax(1)) < _UNMOVED:
-        _, lowest, highest = _from_reference(comparison).values.T
-        low, high = np.minimum(low, lowest), np.maximum(high, highest)
-    return Estimates(np.c_[estimates, low, high], "guess")
+        estimate = scorecard(self._weighted(codes, shares))
+        estimate[len(METRICS) :] = shares
+        draws = np.array([draw(shares) for shares in drawn.clip(min=1e-9)])
+        # Averages over small classes are biased in the bootstrap, so it is also tried recentred.
+        recentred = (draws + estimate - Estimates.of(draws).estimate).clip(0, 1)
+        return Estimates.of(draws, estimate).widened(Estimates.of(recentred, estimate))
 
+    def _under_drift(self) -> Estimates:
+        """Let the truth follow the adapted model, as closely as it followed the model before."""
+        comparison, problem = self.comparison, self.deployment.problem()
+        old, apparent = comparison.old_shares, comparison.quantified.shares
+        # The fainter the drift, the more the model's own view of the shares counts.
+        trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
+        shares, n_population = old + trust * (apparent - old), self.drawn.n_population
+        problem = replace(problem, shares=shares)
+        adapted = centred(frozen_proposals(problem).logits.mean(0))
+        answers, codes = comparison.held_out
 
-def with_labels(comparison: Comparison, posterior: Posterior) -> Estimates:
-    """Correct the tuned model's mean probabilities by its errors on held-out labels.
+        def excess(log_slope: float) -> float:
+            chances = softmax(matched(np.exp(log_slope) * adapted, shares, n_population))
+            return chances.max(1).mean() - np.mean(answers.predicted == codes)
 
-    That is prediction-powered inference (Angelopoulos and others, 2023).
-    """
-    tuning, problem, proposals = comparison.tuning, posterior.problem, posterior.proposals
-    labeled, predicted = problem.labeled, tuning.seen.predicted
+        ends = -2.0, 2.0
+        is_bracketed = excess(ends[0]) < 0 < excess(ends[1])
+        log_slope = brentq(excess, *ends, xtol=0.05) if is_bracketed else ends[int(excess(0) < 0)]
+        logits = matched(np.exp(log_slope) * adapted, shares, n_population)
 
-    def figures(probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.c_[probabilities[np.arange(len(rows)), predicted[rows]], probabilities]
+        unadapted = np.exp(log_slope) * floored_logits(softmax(problem.base), 0.02)
 
-    population = np.arange(tuning.drawn.n_population)
-    truth, believed = (
-        figures(problem.targets, labeled),
-        figures(posterior.probabilities[population], population),
-    )
-    held_out = softmax(np.tensordot(posterior.expert_weights, proposals.held_out, 1))
-    everywhere, guessed = (
-        figures(held_out[population], population),
-        figures(held_out[labeled], labeled),
-    )
+        def draw() -> np.ndarray:
+            # The drift may pass the model by, or the adapted model may not have gone far enough.
+            mixed = logits + self.rng.normal(0, _REACH_SD) * (unadapted - logits)
+            curve = self.rng.normal(0, _CURVE_SD, (problem.curve_basis.shape[1], len(old)))
+            mixed = self.rng.lognormal(0, _SLOPE_SD) * mixed + problem.curve_basis @ curve
+            believed = old + self.rng.beta(0.2 + trust, 1.1 - trust) * (apparent - old)
+            drawn = self.rng.dirichlet(_SHARES_WORTH * believed + 1 / len(old))
+            return self._of_classes(softmax(matched(mixed, drawn, n_population)))
 
-    spread, guessed_spread = truth - truth.mean(0), guessed - guessed.mean(0)
-    slope = ((spread * guessed_spread).sum(0) / (np.square(guessed_spread).sum(0) + 1e-9)).clip(
-        0, 1
-    )
-    corrected = truth.mean(0) + slope * (everywhere.mean(0) - guessed.mean(0))
-    # One more error than was seen, so that a clean sample isn't taken for certainty.
-    left = (np.square(spread - slope * guessed_spread).sum(0) + 1) / (np.square(spread).sum(0) + 1)
-    n_effective = 1 / (left / len(labeled) + (1 - left) / len(population))
+        estimate = self.scorecard(softmax(logits) * self.drawn.weights[:, None])
+        return Estimates.of((draw() for _ in range(self.n_draws)), estimate)
 
-    def with_known(values: np.ndarray) -> np.ndarray:
-        """The labeled rows of X need no estimate, if they are all here."""
-        is_whole = len(labeled) == np.sum(tuning.codes != UNLABELED)
-        known = is_whole * len(labeled) / len(tuning.codes)
-        return known * truth.mean(0)[:, None] + (1 - known) * values
+    def _of_classes(self, chances: np.ndarray) -> np.ndarray:
+        """Draw the unlabeled rows' classes, and return the figures."""
+        drawn = self.drawn
+        passed = chances.cumsum(1)[:, :-1] < self.rng.random((len(chances), 1))
+        codes = np.where(drawn.codes == UNLABELED, passed.sum(1), drawn.codes)
+        # A row that stands for many brings the luck of its having been sampled.
+        shape = 1 / (1 - 1 / drawn.weights + 1e-9)
+        weights = drawn.weights * self.rng.gamma(shape) / shape
+        return self.scorecard(self._one_hot(codes) * weights[:, None])
 
-    if posterior.label_sampling == "random":
-        # The tuned model is steadier while labels are few, but only the correction is unbiased.
-        estimate = np.average([believed.mean(0), corrected], 0, [_MODEL_WORTH, len(labeled)]).clip(
-            min=0
-        )
-        estimate[1:] /= estimate[1:].sum()
-        values = np.c_[estimate, _wilson(corrected.clip(0, 1), n_effective)]
-        return Estimates(with_known(values), "random labels")
-    estimate, blind = believed.mean(0), without_labels(comparison).values
-    values = with_known(np.c_[estimate, _wilson(estimate, min(len(labeled), 50) / 2)])
-    low, high = np.minimum(values[:, 1], blind[:, 1]), np.maximum(values[:, 2], blind[:, 2])
-    return Estimates(np.c_[values[:, 0], low, high], "picked labels")
+    def _prediction_powered(self, posterior: Posterior) -> Iterator[np.ndarray]:
+        """Correct held-out probabilities by a bootstrap of their errors (Zrnic, 2024).
 
-
-def _wilson(share: np.ndarray, n_rows: np.ndarray | float) -> np.ndarray:
-    center = share + _Z**2 / (2 * n_rows)
-    reach = _Z * np.sqrt(share * (1 - share) / n_rows + _Z**2 / (4 * n_rows**2))
-    return (np.array([center - reach, center + reach]) / (1 + _Z**2 / n_rows)).T
+        That holds for random labels however wrong the probabilities are.
+        """
+        drawn, labeled = self.drawn, self.drawn.labeled
+        chances = posterior.held_out_probabilities
+        errors = posterior.problem.targets - chances[labeled]
+        n_rows, n_known = drawn.weights.sum(), drawn.weights[labeled].sum()
+        for _ in range(self.n_draws):
+            shape = 1 / (1 - 1 / drawn.weights + 1e-9)
+            truth = chances * (drawn.weights * self.rng.gamma(shape) / shape)[:, None]
+            resampled = self.rng.dirichlet(np.ones(len(labeled))) - 1 / len(labeled)
+            weights = 1 / len(labeled) + np.sqrt(1 - n_known / n_rows) * resampled
+            truth[labeled] += n_rows * weights[:, None] * errors
+            yield self.scorecard(truth)

@@ -1,13 +1,17 @@
 """Class shares and accuracy, where nothing but the shares has changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import expit
+from scipy.stats import norm
 
 from sklearn_unsuprisk._logits import centred, shift_offsets, softmax, stack
 
 _N_DRAWS = 200
+# When shares move, their log odds move by about this much.
+_USUAL_MOVE = 1.0
 
 
 @dataclass
@@ -16,8 +20,34 @@ class Quantified:
 
     shares: np.ndarray
     draws: np.ndarray
-    # The new rows' calibrated probabilities.
-    probabilities: np.ndarray
+    # The calibration on the old rows.
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def or_unchanged(
+        self, old_counts: np.ndarray, n_rows: int, rng: np.random.Generator
+    ) -> "Quantified":
+        """Weigh these shares against the old ones, which a weak model can't tell from them."""
+        old = (old_counts + 0.5) / np.sum(old_counts + 0.5)
+        # Even unchanged shares differ, by both samples' luck.
+        n_effective = 1 / (1 / old_counts.sum() + 1 / n_rows)
+        if_same = self.draws.var(0) + old * (1 - old) / n_effective
+        if_moved = if_same + (_USUAL_MOVE * old * (1 - old)) ** 2
+        log_ratios = [norm.logpdf(self.shares, old, np.sqrt(v)).sum() for v in (if_same, if_moved)]
+        is_same = expit((1 - 1 / len(old)) * (log_ratios[0] - log_ratios[1]))
+        draws, n_same = self.draws.copy(), round(is_same * len(self.draws))
+        draws[:n_same] = rng.dirichlet(n_effective * old, n_same)
+        trust = (1 - is_same) * (1 - self.draws.var(0).sum() / if_moved.sum())
+        return replace(self, shares=old + trust * (self.shares - old), draws=draws)
+
+    def calibrate(self, logits: np.ndarray) -> np.ndarray:
+        """Return calibrated logits, at the old shares."""
+        return np.tensordot(self.weights, _bent(logits), 1) + self.offsets
+
+
+def _bent(logits: np.ndarray) -> np.ndarray:
+    """Probabilities beside the logits let the calibration bend as well as scale."""
+    return np.array([centred(logits), 4 * softmax(logits)])
 
 
 def quantify(
@@ -27,13 +57,12 @@ def quantify(
     n_classes = old.shape[1]
     counts = np.bincount(codes, minlength=n_classes)
     old_shares = (counts + 0.5) / np.sum(counts + 0.5)
-    # Probabilities beside the logits let the calibration bend as well as scale. With few old
-    # rows it stays near the model's own.
-    old, new = (np.array([centred(logits), 4 * softmax(logits)]) for logits in (old, new))
+    # With few old rows the calibration stays near the model's own.
+    old, new = _bent(old), _bent(new)
     weights, offsets = stack(old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3)
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
     shift = shift_offsets(new, old_shares)
-    likeliest, probabilities = old_shares * np.exp(shift), softmax(new + shift)
+    likeliest = old_shares * np.exp(shift)
 
     # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.
     shift = np.log(0.9 * np.exp(shift) + 0.1)
@@ -48,9 +77,14 @@ def quantify(
     ]
     root = np.linalg.qr(errors, mode="r")
     noise = rng.normal(size=(_N_DRAWS, len(root))) @ root
+    # The scores of a class with few old rows are uncertain beyond what those rows show.
+    noise += (rng.normal(size=noise.shape) * shares / (counts + 1)) @ (means - means.mean(0))
     inverse = np.linalg.solve(means @ means.T + 1e-6 * np.eye(n_classes), means).T
-    draws = (shares + noise @ inverse).clip(0, 1)
-    return Quantified(shares / shares.sum(), draws, probabilities)
+    # Shares that the scores can't tell apart may be anything.
+    unresolved = np.eye(n_classes) - means @ inverse
+    anything = rng.dirichlet(np.ones(n_classes), _N_DRAWS) - shares
+    draws = (shares + noise @ inverse + anything @ unresolved).clip(0, 1)
+    return Quantified(shares / shares.sum(), draws, weights, offsets)
 
 
 def _unmix(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:

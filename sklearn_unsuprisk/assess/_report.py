@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 _SHOWN = 5
+TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "roc_auc": "AUROC",
+    "average_precision": "Average precision",
+}
 
 
 class Estimate(NamedTuple):
@@ -33,22 +42,32 @@ class ShiftReport:
         Whether the rows are what new class shares alone would give.
 
     columns : Series
-        How far each column has moved, from 0 to 1, the furthest first: the largest change in
-        the share of rows below some value, or at some level. Dates and identifiers are left
-        out. It is empty for texts, images and wide sparse rows.
+        How far each column has moved, from 0 to 1, those with findings and then the furthest
+        first: the largest change in the share of rows below some value, or at some level. Dates
+        and identifiers are left out. It is empty for texts, images and wide sparse rows.
+
+    findings : Series
+        For each column with a plain fault: "empty", "mostly empty", "stuck", "new levels",
+        "opposite sign" or "rescaled".
 
     shares : DataFrame
         A row for each class: its share now as "estimate", "low" and "high", and "before".
 
-    accuracy : named tuple
-        The model's accuracy now, as `estimate`, `low` and `high`.
+    metrics : DataFrame
+        The same columns, with a row for each of "accuracy", "balanced_accuracy", "precision",
+        "recall", "f1", "roc_auc" and "average_precision". "before" is the figure on the
+        reference or, if the model was trained on that, the figure of extra trees.
 
-    accuracy_before : float
-        Its accuracy on the reference rows or, if it was trained on those, that of extra trees.
+    pos_label : label or None
+        The class that the metrics are about. None means macro averages.
 
-    basis : {"reference", "training rows", "guess", "random labels", "picked labels"}
-        What the ranges rest on. For "reference" (at most the shares have changed) and
-        "random labels" they are 95% intervals. Otherwise they are wide and approximate.
+    basis : str
+        What the ranges rest on. For "all labels" they are exact. For "reference" (at most the
+        shares have changed) and "random labels" they are 95% intervals. For "picked labels",
+        "training rows" and "guess" (drift, and no labels) they are approximate.
+
+    labels_to_halve : int
+        Roughly how many more random labels would halve the range of "f1".
 
     action : {"leave", "tune", "label"}
         What to do next.
@@ -60,12 +79,24 @@ class ShiftReport:
     p_value: float
     shares_explain: bool
     columns: pd.Series
+    findings: pd.Series
     shares: pd.DataFrame
-    accuracy: Estimate
-    accuracy_before: float
+    metrics: pd.DataFrame
+    pos_label: Any
     basis: str
+    labels_to_halve: int
     action: str
     advice: str
+
+    @property
+    def accuracy(self) -> Estimate:
+        """The model's accuracy now, as a named tuple of `estimate`, `low` and `high`."""
+        return Estimate(*self.metrics.loc["accuracy", list(Estimate._fields)].tolist())
+
+    @property
+    def accuracy_before(self) -> float:
+        """Its accuracy on the reference."""
+        return float(self.metrics["before"]["accuracy"])
 
     def _lines(self) -> dict[str, str]:
         change = "yes, by more than new class shares"
@@ -75,22 +106,29 @@ class ShiftReport:
         lines = {"Data changed": f"{change} ({size})"}
         if len(self.columns) and (self.p_value <= 0.05 or not self.shares_explain):
             moved = self.columns.head(_SHOWN).items()
+            if len(self.findings):
+                faults = self.findings.head(_SHOWN).items()
+                lines["Broken"] = ", ".join(f"{name} ({fault})" for name, fault in faults)
             lines["Moved most"] = ", ".join(f"{name} ({gap:.2f})" for name, gap in moved)
         changes = (self.shares["estimate"] - self.shares["before"]).abs()
         for label, row in self.shares[
             changes.rank(method="first", ascending=False) <= _SHOWN
         ].iterrows():
-            now = Estimate(row["estimate"], row["low"], row["high"])
-            lines[f"Share of {label}"] = f"{now}, was {row['before']:.2f}"
-        lines["Accuracy"] = f"{self.accuracy}, was {self.accuracy_before:.2f}"
+            lines[f"Share of {label}"] = _now_and_before(row)
+        lines["Metrics of"] = (
+            "all classes, averaged" if self.pos_label is None else f"{self.pos_label}"
+        )
+        lines |= {TITLES[name]: _now_and_before(row) for name, row in self.metrics.iterrows()}
         lines["Ranges"] = {
             "reference": "95%, if the labels still follow the columns as they did",
-            "training rows": "wide for the accuracy, since the model may have been trained "
-            "on the reference",
+            "training rows": "wide, since the model may have been trained on the reference",
+            "all labels": "none, since every row is labeled",
             "guess": "rough, since the rows have drifted and none is labeled",
             "random labels": "95%, from labels that look like a random sample",
-            "picked labels": "rough, since the labeled rows don't look like a random sample",
+            "picked labels": "approximate, since the labels don't look like a random sample",
         }[self.basis]
+        if self.labels_to_halve:
+            lines["To halve them"] = f"label about {self.labels_to_halve:,} more rows"
         return lines | {"Next": self.advice}
 
     def __repr__(self) -> str:
@@ -106,3 +144,7 @@ class ShiftReport:
         )
         # Notebooks would typeset whatever stands between two dollar signs.
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def _now_and_before(row: pd.Series) -> str:
+    return f"{Estimate(row['estimate'], row['low'], row['high'])}, was {row['before']:.2f}"

@@ -10,7 +10,9 @@ from scipy.stats import norm, rankdata
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._logits import softmax
 
-_N_COLUMNS = 30
+_N_COLUMNS, _N_RESIDUALS = 30, 5
+# Relations are looked for among this many columns, which bounds the time.
+_MAX_RELATED = 500
 _N_TREES = 12
 
 
@@ -45,7 +47,7 @@ class TwoSamples:
         z_scores, aurocs = [], []
         for fitted, tested in ((0, 1), (1, 0)):
             old, new = self._scores(slice(fitted, None, 2), weights[0], rng)
-            z_score, auroc = _rank_test(old[tested::2], new[tested::2], weights[:, tested::2])
+            z_score, auroc = _score_test(old[tested::2], new[tested::2], weights[:, tested::2])
             z_scores.append(z_score)
             aurocs.append(auroc)
         # The two tests depend on each other, so Bonferroni joins them.
@@ -57,8 +59,11 @@ class TwoSamples:
         # Many idle columns must not hide the few that moved.
         gaps = _largest_gaps(self.old[half], self.new[half], weights[half])
         chosen = np.argsort(-gaps)[:_N_COLUMNS]
-        old = np.c_[self.old[:, chosen], self.old_components[:, :10]]
-        new = np.c_[self.new[:, chosen], self.new_components[:, :10]]
+        old_residuals, new_residuals = self._residuals(half)
+        gaps = _largest_gaps(old_residuals[half], new_residuals[half], weights[half])
+        loosest = np.argsort(-gaps)[:_N_RESIDUALS]
+        old = np.c_[self.old[:, chosen], old_residuals[:, loosest], self.old_components[:, :10]]
+        new = np.c_[self.new[:, chosen], new_residuals[:, loosest], self.new_components[:, :10]]
         sizes = [len(old[half]), len(new[half])]
         balanced = np.r_[
             weights[half] / (weights[half].sum() or 1), np.full(sizes[1], 1 / sizes[1])
@@ -67,6 +72,15 @@ class TwoSamples:
         leaf = int(np.sqrt(min(sizes)))
         votes = tree_votes(rows, is_new, balanced, np.r_[old, new], 2, _N_TREES, rng, leaf, 0.5)
         return votes[: len(old), 1], votes[len(old) :, 1]
+
+    def _residuals(self, half: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return how far each column lies from what the others predict, which a bad join raises."""
+        old, new = self.old[:, :_MAX_RELATED], self.new[:, :_MAX_RELATED]
+        fitted = np.r_[old[half], new[half]]
+        center, ridge = old[half].mean(0), 0.05 * fitted.var(0).mean() + 1e-12
+        covariance = np.atleast_2d(np.cov(fitted, rowvar=False))
+        precision = np.linalg.inv(covariance + ridge * np.eye(len(center)))
+        return np.abs((old - center) @ precision), np.abs((new - center) @ precision)
 
 
 def scores_differ(some: np.ndarray, others: np.ndarray, weights: np.ndarray) -> bool:
@@ -88,14 +102,17 @@ def scores_differ(some: np.ndarray, others: np.ndarray, weights: np.ndarray) -> 
     return bool(len(chances) * min(chances) < 0.03)
 
 
-def _rank_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Return by how many standard errors the new rows outrank the old, and their AUROC."""
-    ranks = rankdata(np.r_[old, new]) / (len(old) + len(new))
+def _score_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return by how many standard errors the new rows outscore the old, and their AUROC.
+
+    Means notice a few rows of a new kind, which ranks would miss.
+    """
     weights = weights / weights.sum(1, keepdims=True).clip(min=1e-300)
-    old_means = weights @ ranks[: len(old)]
-    lead = ranks[len(old) :].mean() - old_means[0]
-    variance = ranks.var() * (1 / len(new) + weights[0] @ weights[0]) + old_means.var()
-    return lead / np.sqrt(variance + 1e-12), 0.5 + lead
+    scores, old_means = np.r_[old, new], weights @ old
+    variance = scores.var() * (1 / len(new) + weights[0] @ weights[0]) + old_means.var()
+    ranks = rankdata(scores) / len(scores)
+    auroc = 0.5 + ranks[len(old) :].mean() - weights[0] @ ranks[: len(old)]
+    return (new.mean() - old_means[0]) / np.sqrt(variance + 1e-12), auroc
 
 
 def _largest_gaps(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Get the model that is to be tuned: copy a trained one, or train one on the labeled rows."""
+"""Train the model that is to be tuned on the labeled rows."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,83 +10,26 @@ import torch
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import indexable
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
 from sklearn_unsuprisk._geometry.space import LinearSpace
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
-from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy, unwrap
-from sklearn_unsuprisk._models.preprocessors import preprocessor_of
+from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy
 from sklearn_unsuprisk._models.scikit import last_step
-from sklearn_unsuprisk._models.transformer import is_transformer
-from sklearn_unsuprisk._sklearn import check_method_params, count_rows, take_rows
+from sklearn_unsuprisk._models.tuned import TunedModel
+from sklearn_unsuprisk._sklearn import check_method_params, take_rows
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.net import Net, fit_interruptibly
-from sklearn_unsuprisk._training.rows import RowSource, input_dtype, placement, sample_rows
+from sklearn_unsuprisk._training.rows import RowSource, input_dtype, sample_rows
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import (
     UNLABELED,
     Rows,
     check_numeric,
-    encode_labels,
-    split_labels,
 )
 from sklearn_unsuprisk.classify._module_training import imitate, n_outputs
-from sklearn_unsuprisk.classify._tuned import TunedModel, tuned_model_of
 from sklearn_unsuprisk.networks import MLP
-
-
-def copy_trained(
-    estimator: Any,
-    X: Rows,
-    labels: np.ndarray,
-    device: torch.device | None = None,
-    last_layer: str | None = None,
-) -> TunedModel:
-    """Return a private copy of a trained model. `labels` name its classes if it doesn't.
-
-    With no `device`, a module stays where it is.
-    """
-    earlier = tuned_model_of(estimator)
-    inner = last_step(unwrap(estimator) if earlier is None else earlier.model)
-    device = device or (
-        placement(inner)[1] if isinstance(inner, nn.Module) else torch.device("cpu")
-    )
-    if earlier is not None:
-        # A new correction then takes the place of the old one, rather than wrapping it.
-        return replace(earlier, model=private_copy(earlier.model, device))
-    model = private_copy(estimator, device)
-    tokenizer = preprocessor_of(estimator, model) if is_transformer(model) else None
-    model, layer = locate_layer(model, X, last_layer, tokenizer)
-    copied = TunedModel(model, np.empty(0), layer, tokenizer)
-    tunable = copied.view()
-    classes = tunable.classes(labels)
-    if classes is None:
-        classes, n_logits = np.unique(labels), len(tunable.head().bias)
-        if len(classes) != n_logits:
-            raise ValueError(
-                f"The model has {n_logits} classes, but the labels are {classes.tolist()[:20]}. "
-                "Number them from 0 in the order of its logits, and name any value that marks "
-                "unlabeled rows with `unlabeled_label`."
-            )
-    copied.classes = np.asarray(classes)
-    return copied
-
-
-def labels_in(y: Any, unlabeled_label: Any, X: Rows) -> np.ndarray:
-    """Return the labels of the labeled rows."""
-    return np.empty(0) if y is None else split_labels(y, unlabeled_label, count_rows(X))[1]
-
-
-def read_reference(reference: Any, classes: np.ndarray | None) -> tuple[Rows, np.ndarray]:
-    """Return the reference rows with their class numbers or, without `classes`, their labels."""
-    if not isinstance(reference, tuple | list) or len(reference) != 2:
-        raise ValueError("reference must be a pair (X_old, y_old) of labeled rows.")
-    X, y = indexable(*reference)
-    if classes is None:
-        return X, labels_in(y, None, X)
-    return X, encode_labels(y, None, count_rows(X), classes)[1]
 
 
 @dataclass

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.space import LinearSpace
 from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._models.tuned import Corrected, Correction
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._heads import (
     NEGLIGIBLE,
-    Features,
     linear_head,
     regret,
     simplest_head,
 )
-from sklearn_unsuprisk.classify._tuned import Corrected, Correction
 
 
 @dataclass

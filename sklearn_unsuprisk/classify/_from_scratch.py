@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._logits import matched, mixture_slope, softmax
 from sklearn_unsuprisk._models.head import Head
@@ -19,7 +20,7 @@ from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows
 from sklearn_unsuprisk.classify._base import predicted_shares
-from sklearn_unsuprisk.classify._heads import Features, simplest_head
+from sklearn_unsuprisk.classify._heads import simplest_head
 from sklearn_unsuprisk.classify._search import find_groups
 from sklearn_unsuprisk.classify._warnings import warn_of_doubts
 

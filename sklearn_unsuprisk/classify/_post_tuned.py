@@ -18,22 +18,19 @@ from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, on_cpu, unwrap
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.preprocessors import takes_images
+from sklearn_unsuprisk._models.trained import copy_trained, tuned_model_of
+from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
-from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
+from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, labels_in, read_reference
 from sklearn_unsuprisk.classify._base import RiskClassifier, as_decision, as_logits
-from sklearn_unsuprisk.classify._bases import BaseTraining, copy_trained, labels_in, read_reference
+from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._module_training import as_module
-from sklearn_unsuprisk.classify._tuned import (
-    CorrectedClassifier,
-    Correction,
-    TunedModel,
-    tuned_model_of,
-)
+from sklearn_unsuprisk.classify._tuned import CorrectedClassifier
 from sklearn_unsuprisk.classify._tuning import Tuning
 
 

@@ -1,118 +1,15 @@
-"""A model together with whatever tuning didn't fit into it."""
+"""A tuned model as a classifier of its own. Saved models name this module."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from sklearn_unsuprisk._logits import softmax
-from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.built_in import BuiltInModel, Reader
-from sklearn_unsuprisk._models.dispatch import unwrap, view
-from sklearn_unsuprisk._models.head import Head
-from sklearn_unsuprisk._models.torch_module import LastLayer
-from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._models.tuned import TunedModel
 from sklearn_unsuprisk._saved.state import from_plain, to_plain
-from sklearn_unsuprisk._table.reading import check_table
-from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import as_decision
-from sklearn_unsuprisk.classify._heads import Features
-
-# So few rows' closeness to the landmarks stays in the CPU's cache.
-_CACHED_ROWS = 512
-
-
-@dataclass
-class Correction(Part):
-    """New logits: the model's times `slope`, plus a head on `features`, or only its bias."""
-
-    slope: float
-    head: Head
-    features: Features | None = None
-    # For a model that reads something other than a table, such as raw text.
-    reads_logits: bool = False
-
-    def __call__(self, logits: np.ndarray, inputs: Rows) -> np.ndarray:
-        """Return the corrected logits of a batch."""
-        if self.features is None:
-            return self.slope * logits + self.head.bias
-        rows = logits if self.reads_logits else check_table(inputs)
-        cells, starts = self.features.space.table.read(rows), range(0, len(logits), _CACHED_ROWS)
-        parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
-        return self.slope * logits + np.concatenate(parts)
-
-    def adjusted(self, slope: float, offsets: np.ndarray) -> "Correction":
-        """Return the correction that gives ``slope * logits + offsets``."""
-        return replace(self, slope=slope * self.slope, head=self.head.adjusted(slope, offsets))
-
-
-class Corrected(Tunable):
-    """A model with a correction behind it, so that its last layer is no longer the last step."""
-
-    has_layer = False
-
-    def __init__(self, inner: Tunable, correction: Correction) -> None:
-        super().__init__(inner.model)
-        self.inner, self.correction, self.batch_rows = inner, correction, inner.batch_rows
-
-    def inputs(self, X: Rows) -> Rows:
-        return self.inner.inputs(X)
-
-    def logits(self, inputs: Rows) -> np.ndarray:
-        return self.correction(self.inner.logits(inputs), inputs)
-
-    def uncorrected(self, inputs: Rows, logits: np.ndarray) -> np.ndarray:
-        return self.inner.logits(inputs)
-
-    def head(self) -> Head:
-        n_classes = len(self.correction.head.bias)
-        return Head(np.eye(n_classes), np.zeros(n_classes))
-
-    def features(self, inputs: Rows) -> Rows:
-        return self.logits(inputs)
-
-    def set_head(self, head: Head) -> None:
-        raise TypeError("A corrected model has no last layer.")
-
-
-@dataclass
-class TunedModel(Part):
-    """A private copy of a model, and how to get the logits of `classes` from it."""
-
-    model: Any
-    classes: np.ndarray
-    layer: LastLayer | None = None
-    tokenizer: Any = None
-    # Only the default base has one.
-    reader: Reader | None = None
-    correction: Correction | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the model alone gives these classes and logits."""
-        if self.correction is not None or (self.reader and not self.reader.changes_nothing):
-            return False
-        # A model that was trained on class numbers needs their labels put back.
-        return self.layer is not None or np.array_equal(self.model.classes_, self.classes)
-
-    def view(self, mixed_precision: bool = False) -> Tunable:
-        """Return the model behind the common interface."""
-        tunable: Tunable
-        if self.reader is not None:
-            tunable = BuiltInModel(self.model, self.reader, mixed_precision)
-        else:
-            tunable = view(self.model, self.layer, self.tokenizer, mixed_precision)
-            tunable.name_classes(self.classes)
-        return tunable if self.correction is None else Corrected(tunable, self.correction)
-
-    def logits(self, X: Rows, mixed_precision: bool = False) -> np.ndarray:
-        """Return logits of shape (n, n_classes)."""
-        model = self.view(mixed_precision)
-        with nullcontext() if self.layer is None else one_blas_thread():
-            return model.map_inputs(model.logits, X)
 
 
 class CorrectedClassifier(ClassifierMixin, BaseEstimator):
@@ -156,12 +53,3 @@ class CorrectedClassifier(ClassifierMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.tuned = from_plain(state["tuned"], None)
-
-
-def tuned_model_of(estimator: Any) -> TunedModel | None:
-    """Return what an earlier tuning made, if the estimator is one's result."""
-    inner = unwrap(estimator)
-    tuned = (
-        inner.tuned if isinstance(inner, CorrectedClassifier) else getattr(inner, "_tuned", None)
-    )
-    return tuned if isinstance(tuned, TunedModel) else None

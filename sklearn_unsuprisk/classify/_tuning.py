@@ -10,6 +10,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._logits import share_offsets, softmax
+from sklearn_unsuprisk._models.tuned import TunedModel
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
@@ -23,7 +24,6 @@ from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._changes import Change, smallest_change, threshold_change
 from sklearn_unsuprisk.classify._temperature import least_harmful
-from sklearn_unsuprisk.classify._tuned import TunedModel
 from sklearn_unsuprisk.classify._warnings import (
     warn_if_contradicted,
     warn_if_erased,

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._logits import matching_offsets, mixture_slope, softmax
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
@@ -41,7 +42,6 @@ from sklearn_unsuprisk.classify._base import (
     predicted_shares,
 )
 from sklearn_unsuprisk.classify._from_scratch import fit_from_scratch
-from sklearn_unsuprisk.classify._heads import Features
 from sklearn_unsuprisk.classify._humps import fit_humps
 from sklearn_unsuprisk.classify._module_training import (
     RISK_BATCH_SIZE,

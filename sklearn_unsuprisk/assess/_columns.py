@@ -1,0 +1,115 @@
+"""The user's own columns in the old and the new rows, and what has happened to each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._posterior.model_sample import ModelSample
+from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
+from sklearn_unsuprisk._table.reading import Column, Table, check_table
+from sklearn_unsuprisk._table.reservoir import stack_rows
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.assess._two_sample import TwoSamples
+
+# A column is broken if this many new rows should have shown what none of them does.
+_EXPECTED_ROWS = 12
+# It has new levels if they fill this much more of the rows than chance would.
+_NEW_LEVELS = 0.2
+# It is rescaled if its size has changed by this factor.
+_RESCALED = 3.0
+
+
+@dataclass
+class Columns:
+    """The cells of both kinds of row. The `names` are None if the rows are no table."""
+
+    names: list[Any] | None
+    old: Rows
+    new: Rows
+    space: RowSpace
+    samples: TwoSamples
+
+    @classmethod
+    def of(
+        cls, in_order: Rows, old: Rows, new: Rows, seen: ModelSample, rng: np.random.Generator
+    ) -> "Columns":
+        """Read both as the old rows `in_order` suggest, since the new ones may be broken."""
+        try:
+            in_order, *parts = _shared_columns(in_order, old, new)
+            table = Table.fit(in_order)
+        except ValueError:  # texts, for example
+            table = None
+        if table is None or (table.columns is None and len(table.row_shape) > 1):
+            names, table = None, seen.space.table
+            cells = [seen.cells(seen.model.inputs(X)) for X in (old, new)]
+        else:
+            for column in table.columns or ():  # new rows are later, and that is no drift
+                if column.kind == DATE and len(table.columns or ()) > 1:
+                    column.kind = IDENTIFIER
+            names = [_name(table, column) for column in table.kept] or None
+            cells = [table.read(part) for part in parts]
+            for part in cells if table.columns else ():  # a change of precision is no drift
+                numbers = part[:, ~table.is_category].clip(-1e38, 1e38)
+                part[:, ~table.is_category] = numbers.astype(np.float32)
+        space = RowSpace.fit(table, stack_rows(*cells), rng)
+        encoded = [space.columns(part) for part in cells]
+        samples = TwoSamples(*encoded, *map(space.coordinates, encoded))
+        return cls(names, cells[0], cells[1], space, samples)
+
+    def changes(self) -> pd.DataFrame:
+        """Return how far each column has "moved", and any "finding". Findings come first."""
+        if self.names is None or self.space.encoder is None:
+            return pd.DataFrame({"moved": np.empty(0), "finding": np.empty(0, object)})
+        moved = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
+        findings = map(_finding, self.old.T, self.new.T, self.space.table.is_category)
+        table = pd.DataFrame({"moved": moved.to_numpy(), "finding": list(findings)}, self.names)
+        return table.iloc[np.lexsort([-table["moved"], table["finding"].isna()])]
+
+
+def _finding(old: np.ndarray, new: np.ndarray, is_category: bool) -> str | None:
+    """Name a plain fault in a column, if it has one."""
+    n_rows = min(len(old), len(new))
+    old_values, new_values = old[~np.isnan(old)], new[~np.isnan(new)]
+    if not len(new_values):
+        return "empty" if n_rows * len(old_values) / len(old) >= _EXPECTED_ROWS else None
+    n_values = min(len(old_values), len(new_values))
+    if n_values < _EXPECTED_ROWS:
+        return None
+    if len(new_values) / len(new) < len(old_values) / len(old) - 0.5:
+        return "mostly empty"
+    if (
+        np.ptp(new_values) == 0
+        and n_values * np.mean(old_values != new_values[0]) >= _EXPECTED_ROWS
+    ):
+        return "stuck"
+    if is_category:
+        # Levels seen once tell how many rows would have unseen ones anyway (Good, 1953).
+        by_chance = np.sum(np.unique(old_values, return_counts=True)[1] == 1) / len(old_values)
+        is_new = ~np.isin(new_values, old_values)
+        return "new levels" if is_new.mean() > by_chance + _NEW_LEVELS else None
+    old_values, new_values = old_values[old_values != 0], new_values[new_values != 0]
+    if min(len(old_values), len(new_values)) < 2 * _EXPECTED_ROWS:
+        return None
+    if abs(np.mean(old_values > 0) - np.mean(new_values > 0)) == 1:
+        return "opposite sign"
+    # A new unit moves small and large values by one factor.
+    old_sizes, new_sizes = (np.quantile(np.abs(v), [0.25, 0.75]) for v in (old_values, new_values))
+    factors = new_sizes / old_sizes
+    return "rescaled" if factors.min() > _RESCALED or factors.max() < 1 / _RESCALED else None
+
+
+def _shared_columns(*tables: Rows) -> list[Rows]:
+    """Return checked tables; frames with the columns that all have, in the first one's order."""
+    checked = [check_table(X) for X in tables]
+    if not all(isinstance(X, pd.DataFrame) and X.columns.is_unique for X in checked):
+        return checked
+    names = [name for name in checked[0] if all(name in X for X in checked)]
+    return [X[names] for X in checked]
+
+
+def _name(table: Table, column: Column) -> Any:
+    first, last = (table.name_of(column.sources[end]) for end in (0, -1))
+    return f"{first} to {last}" if column.kind == ONE_HOT else first

@@ -1,0 +1,70 @@
+"""A trained model with its new rows, their labels and any reference rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state, indexable
+
+from sklearn_unsuprisk._models.trained import copy_trained
+from sklearn_unsuprisk._posterior.model_sample import ModelSample
+from sklearn_unsuprisk._posterior.problem import Problem
+from sklearn_unsuprisk._posterior.proposals import Proposals, propose
+from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._sklearn import count_rows, take_rows
+from sklearn_unsuprisk._training.trainer import Trainer
+from sklearn_unsuprisk._validation import Rows, encode_labels, labels_in, read_reference
+
+MAX_ROWS = 20_000
+
+
+@dataclass
+class Answers:
+    """A model's class numbers and logits for some rows."""
+
+    predicted: np.ndarray
+    logits: np.ndarray
+
+
+class Deployment:
+    """Checks the arguments, samples the new rows, and runs the model on them."""
+
+    def __init__(
+        self, model: Any, X: Rows, y: Any, reference: Any, unlabeled_label: Any, random_state: Any
+    ) -> None:
+        (self.X,) = indexable(X)
+        self.rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        labels = set(labels_in(y, unlabeled_label, self.X))
+        if reference is not None:
+            labels |= set(read_reference(reference, None)[1])
+        copy = copy_trained(model, self.X, np.array(list(labels)))
+        self.model, self.classes = copy.view(), copy.classes
+        self.codes = encode_labels(y, unlabeled_label, count_rows(self.X), self.classes)[1]
+        self.drawn = Drawn.of(self.codes, MAX_ROWS, self.rng)
+        inputs = self.model.inputs(take_rows(self.X, self.drawn.rows))
+        self.seen = ModelSample.of(self.model, inputs, self.drawn, self.rng)
+        self.reference = None if reference is None else read_reference(reference, self.classes)
+        if self.reference is not None:
+            self.seen.refer_to(*self.reference, self.rng)
+
+    def answers(self, X: Rows) -> Answers:
+        """Run the model on some rows."""
+
+        def both(inputs: Rows) -> np.ndarray:
+            logits = self.model.logits(inputs)
+            return np.c_[self.model.predicted(inputs, logits), logits]
+
+        found = self.model.map_inputs(both, X)
+        return Answers(found[:, 0].astype(int), found[:, 1:])
+
+    def problem(self) -> Problem:
+        """Set the problem up for the posterior, with the model as it is."""
+        seen, trainer = self.seen, Trainer(torch.device("cpu"), self.rng)
+        settings = self.model.gives_log_odds, True, "hinge", trainer
+        return Problem(seen.sample, self.drawn.codes, None, seen.logits, *settings)
+
+
+def frozen_proposals(problem: Problem) -> Proposals:
+    """Run the experts for a model that has seen none of the labels."""
+    return propose(problem, lambda visible: replace(problem, codes=visible))
