@@ -121,6 +121,27 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
         """
         return self.classes_[self.predict_proba(X).argmax(1)]
 
+    def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy of the logged scores.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows that hold `columns`.
+
+        y : array-like of shape (n_samples,)
+            Their labels.
+
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weight of each row.
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
+        return float(super().score(X, y, sample_weight))
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
