@@ -41,7 +41,7 @@ DRIFTED = (
 )
 # Under drift and without labels, the truth lies around the adapted model. These are the spreads
 # of its step towards the model as it is, its log slope and its calibration curve, and what the
-# guess at the shares is worth in labels. They are set so that ranges cover 85% of real shifts.
+# guess at the shares is worth in labels. They are set so that ranges cover 90% of real shifts.
 _REACH_SD, _SLOPE_SD, _CURVE_SD, _SHARES_WORTH = 0.55, 0.7, 0.2, 40.0
 
 
