@@ -17,7 +17,7 @@ _MIN_ROWS = 20
 # Drift beyond the shares counts from this p-value.
 _LEVEL = 0.005
 # A model with under this part of the trees' errors may have been trained on the reference.
-_SUSPECT_ERRORS = 0.8
+_SUSPECT_ERRORS = 0.7
 
 
 class Comparison:
