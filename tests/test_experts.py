@@ -8,6 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import shuffle
 from support import blobs, few_labels, first_labels, many_blobs
@@ -39,6 +40,17 @@ def test_two_labels_a_class_dont_shrink_a_dominant_class():
         alone = LogisticRegression().fit(X[few >= 0], few[few >= 0]).score(X, y)
         gains.append(tuner().fit(X, few).score(X, y) - alone)
     assert min(gains) > -0.04 and np.mean(gains) > 0.02
+
+
+def test_three_labels_a_class_seldom_follow_clusters_that_cut_across_the_classes():
+    gains = []
+    for seed in range(16):
+        rng, (X, y) = np.random.default_rng(seed), blobs(500, 0.5, 3, distance=3, seed=seed)
+        shops = 4 * rng.normal(size=(4, 3))[rng.integers(4, size=500)] + rng.normal(size=(500, 3))
+        X, few = scale(np.c_[X, shops]), few_labels(y, 3)
+        alone = LogisticRegression().fit(X[few >= 0], few[few >= 0]).score(X, y)
+        gains.append(tuner().fit(X, few).score(X, y) - alone)
+    assert np.mean(gains) > -0.02
 
 
 def test_every_trial_fit_sees_the_classes_in_the_same_balance():

@@ -1,6 +1,6 @@
 """What may have become of the model, as priors on the logits of the new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln
@@ -87,17 +87,42 @@ FROZEN = (
     Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
     Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
 )
-# For one that is trained on the few labels. It is as good as any expert. Or the unlabeled rows
-# help: the classes are about equally common, or not; they lie far apart, or hardly differ.
-TRAINED = (
-    Hypothesis(0.125, pools=False, weight_sd=0.25, offset_sd=0.3, amplitude=0.0),
+# For one that is trained on the few labels. If the rows cluster by their class, the classes are
+# about equally common, or not, or lie far apart.
+_CLUSTERS_HELP = (
     Hypothesis(
-        0.25, pools=True, weight_sd=0.15, offset_sd=0.5, amplitude=0.7, evenness=20.0, slope=1.4
+        1 / 3, pools=True, weight_sd=0.15, offset_sd=0.5, amplitude=0.7, evenness=20.0, slope=1.4
     ),
-    Hypothesis(0.25, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2),
-    Hypothesis(0.25, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2, slope=2.0),
-    Hypothesis(0.125, pools=True, weight_sd=0.08, offset_sd=0.3, amplitude=0.3, slope=0.3),
+    Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2),
+    Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2, slope=2.0),
 )
+# If they cluster by something else, only the base counts. It may be too sure of itself.
+_CLUSTERS_MISLEAD = (
+    Hypothesis(0.7, pools=False, weight_sd=0.25, offset_sd=0.3, amplitude=0.0),
+    Hypothesis(0.3, pools=False, weight_sd=0.2, offset_sd=0.3, amplitude=0.3, slope=0.3),
+)
+# The chance that they help is this power of the experts' agreement with the base, within bounds.
+_AGREEMENT_POWER, _HELP_BOUNDS = 8, (0.02, 0.9)
+
+
+def for_trained_base(experts: np.ndarray) -> list[Hypothesis]:
+    """Return the hypotheses, given the logits of the base and then of the other experts.
+
+    Clusters that are classes refine what the base says, and other clusters cut across it.
+    All rows show which it is, where a handful of labels can't.
+    """
+    base, rows = experts[0] - experts[0].mean(0), np.arange(experts.shape[1])
+    # How far above chance the base rates the others' classes, and its own.
+    of_others, of_own = (
+        base[rows, logits.argmax(1)].mean() + 1e-6 for logits in (experts[1:].mean(0), experts[0])
+    )
+    agreement = np.clip(of_others / of_own, 0, 1)
+    helps = float(np.clip(agreement**_AGREEMENT_POWER, *_HELP_BOUNDS))
+    return [
+        replace(hypothesis, probability=chance * hypothesis.probability)
+        for chance, family in ((helps, _CLUSTERS_HELP), (1 - helps, _CLUSTERS_MISLEAD))
+        for hypothesis in family
+    ]
 
 
 def log_density_of_shares(problem: Problem, has_drifted: bool) -> float:

@@ -11,8 +11,8 @@ from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.hypotheses import (
     FROZEN,
-    TRAINED,
     Hypothesis,
+    for_trained_base,
     log_density_of_shares,
 )
 from sklearn_unsuprisk._posterior.label_sampling import Design, designs
@@ -125,7 +125,7 @@ class Posterior:
 def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterior:
     """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
     proposals, candidates = propose(problem, pose), designs(problem, label_sampling)
-    hypotheses = FROZEN if problem.is_frozen else TRAINED
+    hypotheses = FROZEN if problem.is_frozen else for_trained_base(proposals.logits)
     posterior = average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:
         # Shares are either met or ignored, since a compromise would be neither.
