@@ -9,6 +9,8 @@ html_theme = "furo"
 exclude_patterns = ["_build"]
 myst_heading_anchors = 3
 default_role = "literal"
+# Inherited docstrings refer to labels in scikit-learn's own manual.
+suppress_warnings = ["ref.ref"]
 
 autodoc_typehints = "none"
 autodoc_default_options = {

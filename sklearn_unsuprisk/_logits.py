@@ -1,7 +1,6 @@
 """Logits, and the temperatures and offsets that suit them to class shares."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 # A class with a share of zero is this unlikely.
 _NEVER = 1e-9
@@ -114,36 +113,6 @@ def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:
         lead = np.trace(means) / (len(shares) - 1)
         slope = lead / (within / (len(shares) - 1) + 1e-3 * total / scores.size)
     return float(np.clip(slope, 1e-6, 1e6))
-
-
-def stack(
-    logits: np.ndarray,
-    labels: np.ndarray,
-    prior: np.ndarray,
-    firmness: float,
-    offset_spread: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights, and the offsets, under which several logits best predict labels.
-
-    `logits` has shape (n_sets, n, n_classes). A Gaussian prior holds the weights near
-    `prior`, with precision `firmness`, and the offsets within about `offset_spread`.
-    """
-    n_sets, n_rows, n_classes = logits.shape
-    flat, truth = logits.reshape(n_sets, -1), (np.arange(n_rows), labels)
-
-    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        moved, offsets = values[:n_sets] - prior, values[n_sets:]
-        errors = softmax((values[:n_sets] @ flat).reshape(n_rows, n_classes) + offsets)
-        loss = -np.log(errors[truth] + 1e-300).sum()
-        errors[truth] -= 1
-        pull = np.r_[firmness * moved, offsets / offset_spread**2]
-        gradient = np.r_[flat @ errors.ravel(), errors.sum(0)] + pull
-        return loss + pull @ np.r_[moved, offsets] / 2, gradient
-
-    bounds = [(0, None)] * n_sets + [(None, None)] * n_classes
-    start = np.r_[prior, np.zeros(n_classes)]
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x
-    return best[:n_sets], best[n_sets:]
 
 
 def shift_offsets(logits: np.ndarray, old: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 from support import blobs, first_labels, many_blobs
 
@@ -285,6 +286,56 @@ def test_a_trees_training_rows_dont_make_it_look_perfect(depth):
     report = assess(X, None, tree, old)
     assert report.basis == "training rows"
     assert report.accuracy.low < tree.score(X, y) < report.accuracy.high
+
+
+def test_ranges_allow_for_a_model_that_is_a_little_better_on_its_training_rows():
+    is_covered = []
+    for model in (KNeighborsClassifier(), DecisionTreeClassifier(max_depth=5, random_state=0)):
+        for seed in range(5):
+            old, (X, y) = (blobs(1000, p0=0.5, distance=2, seed=2 * seed + i) for i in (0, 1))
+            accuracy = assess(X, None, model.fit(*old), old).accuracy
+            is_covered.append(accuracy.low < model.score(X, y) < accuracy.high)
+    assert np.mean(is_covered) >= 0.9
+
+
+def test_a_strong_linear_model_of_many_classes_gets_a_narrow_range():
+    old, held, (X, y) = (many_blobs(1000, [0.05] * 20, 60, 5, seed) for seed in range(3))
+    model = LogisticRegression().fit(*old)
+    report = assess(X, None, model, held)
+    assert report.basis == "reference"
+    assert model.score(X, y) - 0.12 < report.accuracy.low < model.score(X, y)
+
+
+def test_the_user_can_vouch_for_the_reference():
+    """The scores know far more than the other column does."""
+    old, new = (logged(X)[["x0", "p"]] for X in (OLD[0], blobs(2000, 0.94, distance=2.5)[0]))
+    wary, told = (
+        assess(new, None, LoggedScores("p"), (old, OLD[1]), reference_is_held_out=is_held_out)
+        for is_held_out in (False, True)
+    )
+    assert wary.metrics.low["roc_auc"] < 0.88 < told.metrics.low["roc_auc"]
+
+
+@pytest.mark.parametrize("fault", ["inverted", "rounded", "swapped classes", "training rows"])
+def test_ranges_hold_whatever_is_wrong_with_logged_scores(fault):
+    (X, y), classes = blobs(2000, p0=0.94, distance=2.5), [0, 1]
+    old, new = logged(OLD[0]), logged(X)
+    if fault == "training rows":
+        tree = DecisionTreeClassifier(random_state=0).fit(*OLD)
+        old["p"], new["p"] = tree.predict(OLD[0]), tree.predict(X)
+    new["p"] = {"inverted": 1 - new["p"], "rounded": new["p"].round(2)}.get(fault, new["p"])
+    service = LoggedScores("p", classes[::-1] if fault == "swapped classes" else classes)
+    report, true = assess(new, None, service, (old, OLD[1])), true_metrics(service, new, y, 1)
+    assert np.all((report.metrics.low <= true) & (true <= report.metrics.high))
+    if fault in ("inverted", "rounded"):
+        assert (report.action, report.columns.index[0]) == ("label", "p")
+
+
+def test_a_weak_model_of_many_classes_doesnt_see_drift_in_its_own_errors():
+    for seed in range(4):
+        old, held, (X, _) = (many_blobs(1000, [0.05] * 20, 60, 5, 3 * seed + i) for i in range(3))
+        model = DecisionTreeClassifier(max_depth=4, random_state=0).fit(*old)
+        assert assess(X, None, model, held).shares_explain
 
 
 def test_a_reference_that_the_model_cant_tell_apart_gives_a_wide_range():

@@ -15,11 +15,13 @@ def ridged(covariance: np.ndarray, ridge: float) -> np.ndarray:
     return covariance + (ridge * np.diag(covariance).mean() + 1e-9) * np.eye(len(covariance))
 
 
-def shared_logits(rows: np.ndarray, members: np.ndarray, ridge: float) -> np.ndarray:
-    """Return the logits of Gaussians that share their covariance."""
+def shared_logits(
+    rows: np.ndarray, members: np.ndarray, ridge: float, asked: np.ndarray
+) -> np.ndarray:
+    """Fit Gaussians that share their covariance, and return their logits for the `asked` rows."""
     means, within = class_moments(rows, members)
     weight = np.linalg.solve(ridged(within, ridge), means.T)
-    return rows @ weight - np.sum(means * weight.T, axis=1) / 2 + np.log(members.sum(0) + 1e-9)
+    return asked @ weight - np.sum(means * weight.T, axis=1) / 2 + np.log(members.sum(0) + 1e-9)
 
 
 def own_logits(rows: np.ndarray, members: np.ndarray, ridge: float) -> np.ndarray:

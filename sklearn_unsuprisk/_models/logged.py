@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
+from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._table.reading import check_table
 from sklearn_unsuprisk._validation import Rows
 
@@ -88,13 +89,8 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        table, names = pd.DataFrame(check_table(X)), pd.Series(self.columns).tolist()
-        if all(name in table for name in names):
-            logged = table[names]
-        elif all(isinstance(name, int) for name in names):
-            logged = table.iloc[:, names]
-        else:
-            raise ValueError(f"X lacks the columns {[n for n in names if n not in table]}.")
+        logged = self._logged(X)
+        names = list(logged)
         values = logged.to_numpy(float, na_value=np.nan)
         values = np.c_[1 - values, values] if len(names) == 1 else values
         is_valid = np.all(values >= 0, axis=1) & (np.abs(values.sum(1) - 1) <= _ROUNDING)
@@ -105,6 +101,14 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
                 f"{np.sum(~is_valid)} rows don't, such as {example}."
             )
         return (values / values.sum(1, keepdims=True))[:, np.argsort(self._labels())]
+
+    def _logged(self, X: Rows) -> pd.DataFrame:
+        table, names = pd.DataFrame(check_table(X)), pd.Series(self.columns).tolist()
+        if all(name in table for name in names):
+            return table[names]
+        if all(isinstance(name, int) for name in names):
+            return table.iloc[:, names]
+        raise ValueError(f"X lacks the columns {[n for n in names if n not in table]}.")
 
     def predict(self, X: Rows) -> np.ndarray:
         """Return the likeliest class of each row.
@@ -121,27 +125,6 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
         """
         return self.classes_[self.predict_proba(X).argmax(1)]
 
-    def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy of the logged scores.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Rows that hold `columns`.
-
-        y : array-like of shape (n_samples,)
-            Their labels.
-
-        sample_weight : array-like of shape (n_samples,), default=None
-            Weight of each row.
-
-        Returns
-        -------
-        score : float
-            Higher is better.
-        """
-        return float(super().score(X, y, sample_weight))
-
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
@@ -150,3 +133,9 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
         tags.requires_fit = False
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def logged_names(model: Any, inputs: Rows) -> list[Hashable]:
+    """Return the columns of a model's inputs that are its logged scores, if there are any."""
+    step = last_step(model)
+    return list(step._logged(inputs)) if isinstance(step, LoggedScores) else []

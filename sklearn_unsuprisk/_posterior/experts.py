@@ -96,9 +96,9 @@ def neighbors(problem: Problem, belief: Belief) -> np.ndarray:
 
 def mixture(problem: Problem, belief: Belief) -> np.ndarray:
     """Gaussians with one covariance, after a few steps of expectation-maximisation."""
-    members = belief.probabilities
+    members, rows = belief.probabilities, problem.sample.features
     for _ in range(_MIXTURE_STEPS):
-        logits = shared_logits(problem.sample.features, members, _MIXTURE_RIDGE)
+        logits = shared_logits(rows, members, _MIXTURE_RIDGE, rows)
         proposed = problem.probabilities(logits)
         members = proposed.copy()
         members[problem.labeled] = problem.targets

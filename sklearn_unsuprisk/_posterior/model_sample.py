@@ -1,5 +1,6 @@
 """Set the rows that a model gets beside each other, and beside its reference rows."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,8 +11,7 @@ from scipy import sparse
 
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.logged import LoggedScores
-from sklearn_unsuprisk._models.scikit import last_step
+from sklearn_unsuprisk._models.logged import logged_names
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Reference, Sample
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
@@ -57,6 +57,11 @@ class ModelSample:
         """The class number that the model gives each row."""
         return self.model.predicted(self.inputs, self.logits)
 
+    @cached_property
+    def logged(self) -> list[Hashable]:
+        """The columns that hold the model's logged scores."""
+        return logged_names(self.model.model, self.inputs)
+
     def has_inputs(self, inputs: Rows) -> bool:
         """Whether these are the same inputs, as they are for a base with no fitted steps."""
         is_reusable = not self.reads_logits and self.sample.reference is None
@@ -85,8 +90,7 @@ class Aligner:
         self.new, self.old_codes = new, old_codes
         table = new.space.table
         # Logged scores can't be asked for again.
-        is_logged = isinstance(last_step(new.model.model), LoggedScores)
-        kept = [] if new.reads_logits or is_logged else table.kept
+        kept = [] if new.reads_logits or new.logged else table.kept
         self.cells = new.cells(new.inputs)
         self.moved = [
             position

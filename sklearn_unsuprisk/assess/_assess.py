@@ -29,6 +29,7 @@ def assess_shift(
     y: ArrayLike | None = None,
     *,
     reference: tuple[Rows, ArrayLike],
+    reference_is_held_out: bool = False,
     unlabeled_label: Any = None,
     label_sampling: str = "auto",
     pos_label: Any = None,
@@ -52,8 +53,11 @@ def assess_shift(
         however they were picked.
 
     reference : tuple (X_old, y_old)
-        Labeled rows of the kind that the model was built for. Its training rows will do,
-        but others give a narrower range for the metrics.
+        Labeled rows of the kind that the model was built for. Its training rows will do.
+
+    reference_is_held_out : bool, default=False
+        Say True if the model was neither trained nor tuned on the reference. The data can't
+        always show that, so the ranges otherwise allow for its looking too good there.
 
     unlabeled_label : int, float or str, default=None
         The value of `y` that marks unlabeled rows, such as -1, "?" or NaN.
@@ -90,7 +94,7 @@ def assess_shift(
         )
     read_reference(reference, None)
     deployment = Deployment(model, X, y, reference, unlabeled_label, random_state)
-    comparison, classes = Comparison(deployment), deployment.classes
+    comparison, classes = Comparison(deployment, reference_is_held_out), deployment.classes
     positive = _positive_class(pos_label, classes, comparison.old_shares)
     measurer, is_labeled = Measurer(comparison, positive), deployment.codes != UNLABELED
     if is_labeled.all():

@@ -54,10 +54,24 @@ class Columns:
             for part in cells if table.columns else ():  # a change of precision is no drift
                 numbers = part[:, ~table.is_category].clip(-1e38, 1e38)
                 part[:, ~table.is_category] = numbers.astype(np.float32)
+        return cls._encoded(names, cells, table, rng)
+
+    @classmethod
+    def _encoded(
+        cls, names: list[Any] | None, cells: list[Rows], table: Table, rng: np.random.Generator
+    ) -> "Columns":
         space = RowSpace.fit(table, stack_rows(*cells), rng)
         encoded = [space.columns(part) for part in cells]
         samples = TwoSamples(*encoded, *map(space.coordinates, encoded))
         return cls(names, cells[0], cells[1], space, samples)
+
+    def without(self, names: list[Any], rng: np.random.Generator) -> "Columns":
+        """Return the same with some columns blanked, unless there are no others."""
+        is_blanked = [name in names for name in self.names or ()]
+        if all(is_blanked) or not any(is_blanked):
+            return self
+        cells = [np.where(is_blanked, 0.0, part) for part in (self.old, self.new)]
+        return self._encoded(self.names, cells, self.space.table, rng)
 
     def changes(self) -> pd.DataFrame:
         """Return how far each column has "moved", and any "finding". Findings come first."""

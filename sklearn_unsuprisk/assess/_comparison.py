@@ -10,20 +10,20 @@ from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk.assess._columns import Columns
 from sklearn_unsuprisk.assess._deployment import MAX_ROWS, Answers, Deployment
 from sklearn_unsuprisk.assess._quantify import Quantified, quantify
-from sklearn_unsuprisk.assess._stand_in import stand_in
+from sklearn_unsuprisk.assess._stand_in import StandIn, stand_in
 from sklearn_unsuprisk.assess._two_sample import Difference, scores_differ
 
 _MIN_ROWS = 20
 # Drift beyond the shares counts from this p-value.
 _LEVEL = 0.005
-# A model with under this part of the trees' errors may have been trained on the reference.
+# A model with under this part of the stand-in's errors may have been trained on the reference.
 _SUSPECT_ERRORS = 0.7
 
 
 class Comparison:
     """Compares the reference with a uniform draw of the new rows."""
 
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, is_held_out: bool = False) -> None:
         assert deployment.reference is not None
         (X_old, codes), drawn, rng = deployment.reference, deployment.drawn, deployment.rng
         n_rows = min(count_rows(deployment.X), len(codes))
@@ -33,6 +33,7 @@ class Comparison:
             )
         if len(np.unique(codes)) < 2:
             raise ValueError("reference must hold rows of at least two classes.")
+        self.is_held_out = is_held_out
         self.deployment, n_classes = deployment, len(deployment.classes)
         self.old_shares = np.bincount(codes, minlength=n_classes) / len(codes)
         rows = sample_rows(len(codes), MAX_ROWS, rng)
@@ -53,24 +54,37 @@ class Comparison:
             new_logits = np.r_[new_logits, others.logits]
         self.quantified = quantify(self.old.logits, self.old_codes, new_logits, rng)
         self.beyond_shares = self._beyond_shares()
-        self.trees = stand_in(self.columns.samples, self.old_codes[:SAMPLE_ROWS], n_classes, rng)
-        self.has_seen_reference = self._has_seen_reference(new_logits)
+        self.has_seen_reference = not is_held_out and self._has_seen_reference(new_logits)
         if self.has_seen_reference:
-            self.quantified = self.by_trees
+            self.quantified = self.by_stand_in
             self.beyond_shares = self._beyond_shares()
 
     @cached_property
-    def by_trees(self) -> Quantified:
-        """The new shares as the trees see them."""
+    def stand_in(self) -> StandIn:
+        """The logits of a classifier that is surely held out, and owes nothing to the model."""
+        codes, rng = self.old_codes[:SAMPLE_ROWS], self.deployment.rng
+        columns = self.columns.without(self.deployment.seen.logged, rng)
+        return stand_in(columns, codes, len(self.old_shares), rng)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether there is any sign that the model was trained on the reference."""
+        return not self.is_held_out and (self.has_seen_reference or self.leads_stand_in)
+
+    @cached_property
+    def by_stand_in(self) -> Quantified:
+        """The new shares as the stand-in sees them."""
         codes = self.old_codes[:SAMPLE_ROWS]
-        return quantify(self.trees.old, codes, self.trees.new, self.deployment.rng)
+        return quantify(self.stand_in.old, codes, self.stand_in.new, self.deployment.rng)
 
     def _beyond_shares(self) -> Difference:
         """Compare the new rows with the old ones in the new shares."""
         codes, found = self.old_codes[:SAMPLE_ROWS], self.quantified
         shares = np.r_[found.shares[None], found.draws]
         weights = shares[:, codes] / np.bincount(codes)[codes]
-        return self.columns.samples.compare(self.deployment.rng, weights)
+        found_anew = self.columns.samples.compare(self.deployment.rng, weights)
+        # A weak model can find wrong shares, so the old ones are a candidate too.
+        return max(found_anew, self.difference, key=lambda difference: difference.p_value)
 
     def _has_seen_reference(self, new_logits: np.ndarray) -> bool:
         """Whether it scores those rows unlike new ones that look the same, or knows them by heart.
@@ -79,20 +93,20 @@ class Comparison:
         """
         codes = self.old_codes
         error = np.mean(self.old.predicted != codes)
-        if self.leads_trees and error == 0:
+        if self.leads_stand_in and error == 0:
             return True
         if self.shares_explain:
             weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
             return scores_differ(self.old.logits, new_logits, weights)
-        return bool(10 * error + 5 / len(self.trees.old) < 1 - self.trees_accuracy)
+        return bool(10 * error + 5 / len(self.stand_in.old) < 1 - self.stand_in_accuracy)
 
     @property
-    def leads_trees(self) -> bool:
-        """Whether it is clearly better on the reference than trees, as if it had trained on it."""
+    def leads_stand_in(self) -> bool:
+        """Whether it is clearly better on the reference than the stand-in."""
         codes = self.old_codes[:SAMPLE_ROWS]
-        own, trees = self.old.predicted[:SAMPLE_ROWS] != codes, self.trees.old.argmax(1) != codes
-        is_sure = trees.sum() - own.sum() > 3 * np.sqrt(np.sum(own != trees))  # McNemar's test
-        return bool(is_sure and own.mean() < _SUSPECT_ERRORS * trees.mean())
+        own, other = self.old.predicted[:SAMPLE_ROWS] != codes, self.stand_in.old.argmax(1) != codes
+        is_sure = other.sum() - own.sum() > 3 * np.sqrt(np.sum(own != other))  # McNemar's test
+        return bool(is_sure and own.mean() < _SUSPECT_ERRORS * other.mean())
 
     @property
     def old_counts(self) -> np.ndarray:
@@ -100,15 +114,17 @@ class Comparison:
         return np.bincount(self.old_codes, minlength=len(self.old_shares))
 
     @property
-    def trees_accuracy(self) -> float:
-        """The accuracy of extra trees on old rows that they didn't see."""
-        return float(np.mean(self.trees.old.argmax(1) == self.old_codes[:SAMPLE_ROWS]))
+    def stand_in_accuracy(self) -> float:
+        """The accuracy of the stand-in on old rows that it didn't see."""
+        return float(np.mean(self.stand_in.old.argmax(1) == self.old_codes[:SAMPLE_ROWS]))
 
     @property
     def held_out(self) -> tuple[Answers, np.ndarray]:
         """Answers for old rows that weren't trained on, and those rows' classes."""
         if self.has_seen_reference:
-            return Answers(self.trees.old.argmax(1), self.trees.old), self.old_codes[:SAMPLE_ROWS]
+            return Answers(self.stand_in.old.argmax(1), self.stand_in.old), self.old_codes[
+                :SAMPLE_ROWS
+            ]
         return self.old, self.old_codes
 
     @property

@@ -69,6 +69,11 @@ class Estimates:
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         return Estimates(self.estimate, low, high, np.fmax(self.sd, other.sd))
 
+    def around(self, estimate: np.ndarray) -> "Estimates":
+        """Return the same ranges, moved to another estimate."""
+        low, high = ((end + estimate - self.estimate).clip(0, 1) for end in (self.low, self.high))
+        return Estimates(estimate, low, high, self.sd)
+
 
 class Measurer:
     """Estimates what the model achieves on the new rows."""
@@ -102,24 +107,26 @@ class Measurer:
         """Return the estimates, and what they rest on."""
         comparison, n_rows = self.comparison, len(self.deployment.codes)
         if not comparison.shares_explain:
-            return self._under_drift(), "guess"
+            guess = self._under_drift()
+            if self.deployment.seen.logged:  # then the model itself may have changed
+                guess = guess.widened(guess.around(self._by_stand_in(None)))
+            return guess, "guess"
         found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
         unchanged = self._from_reference(found.shares, found.draws, n_rows)
-        if not (comparison.has_seen_reference or comparison.leads_trees):
+        if comparison.is_held_out:
             return unchanged, "reference"
-        trees, codes = comparison.trees, comparison.old_codes
-        # The model is no worse than trees find its answers, and no better than on the reference.
-        logits = matched(comparison.by_trees.calibrate(trees.new), found.shares, len(trees.new))
-        judged = Estimates.of(self._of_classes(softmax(logits)) for _ in range(self.n_draws // 3))
+        # A model that is a few points better on its training rows looks just like a good one.
+        # It is no worse than the stand-in finds its answers, and no better than on the reference.
+        at_worst = unchanged.around(self._by_stand_in(found.shares))
         own = Scorecard(comparison.old.predicted, comparison.old.logits, self.positive)
-        at_best = Estimates.of([own(self._weighted(codes, found.shares))])
-        return unchanged.widened(judged).widened(at_best), "training rows"
+        at_best = Estimates.of([own(self._weighted(comparison.old_codes, found.shares))])
+        basis = "training rows" if comparison.is_suspect else "reference"
+        return unchanged.widened(at_worst).widened(at_best), basis
 
     def with_labels(self, label_sampling: str) -> tuple[Estimates, Posterior]:
         """Return the estimates from the posterior's draws, and the posterior."""
         comparison, problem = self.comparison, self.deployment.problem()
-        is_suspect = comparison.has_seen_reference or comparison.leads_trees
-        is_calm = comparison.shares_explain and not is_suspect
+        is_calm = comparison.shares_explain and not comparison.is_suspect
         if is_calm:
             n_rows, reference = len(self.deployment.codes), problem.sample.reference
             found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
@@ -159,6 +166,12 @@ class Measurer:
         worth = max(n_trial * (3.92 * trials.sd[metric] / (width + 1e-9)) ** 2, n_known, 10)
         needed = 1 / (1 / (4 * worth) + 1 / n_rows) - 1 / (1 / worth + 1 / n_rows)
         return int(min(float(f"{needed:.2g}"), n_rows - n_known))
+
+    def _by_stand_in(self, shares: np.ndarray | None) -> np.ndarray:
+        """Take the classes to follow the stand-in's probabilities, at these shares or its own."""
+        logits = self.comparison.by_stand_in.calibrate(self.comparison.stand_in.new)
+        chances = softmax(matched(logits, shares, len(logits)))
+        return self.scorecard(chances * self.drawn.weights[:, None])
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
         return 1.0 * (codes[:, None] == np.arange(self.n_classes))
@@ -228,10 +241,13 @@ class Measurer:
         drawn = self.drawn
         passed = chances.cumsum(1)[:, :-1] < self.rng.random((len(chances), 1))
         codes = np.where(drawn.codes == UNLABELED, passed.sum(1), drawn.codes)
-        # A row that stands for many brings the luck of its having been sampled.
-        shape = 1 / (1 - 1 / drawn.weights + 1e-9)
-        weights = drawn.weights * self.rng.gamma(shape) / shape
-        return self.scorecard(self._one_hot(codes) * weights[:, None])
+        return self.scorecard(self._one_hot(codes) * self._draw_weights())
+
+    def _draw_weights(self) -> np.ndarray:
+        """A row that stands for many brings the luck of its having been sampled."""
+        weights = self.drawn.weights[:, None]
+        shape = 1 / (1 - 1 / weights + 1e-9)
+        return weights * self.rng.gamma(shape) / shape
 
     def _prediction_powered(self, posterior: Posterior) -> Iterator[np.ndarray]:
         """Correct held-out probabilities by a bootstrap of their errors (Zrnic, 2024).
@@ -243,8 +259,7 @@ class Measurer:
         errors = posterior.problem.targets - chances[labeled]
         n_rows, n_known = drawn.weights.sum(), drawn.weights[labeled].sum()
         for _ in range(self.n_draws):
-            shape = 1 / (1 - 1 / drawn.weights + 1e-9)
-            truth = chances * (drawn.weights * self.rng.gamma(shape) / shape)[:, None]
+            truth = chances * self._draw_weights()
             resampled = self.rng.dirichlet(np.ones(len(labeled))) - 1 / len(labeled)
             weights = 1 / len(labeled) + np.sqrt(1 - n_known / n_rows) * resampled
             truth[labeled] += n_rows * weights[:, None] * errors

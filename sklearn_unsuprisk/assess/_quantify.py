@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import minimize, nnls
 from scipy.special import expit
 from scipy.stats import norm
 
-from sklearn_unsuprisk._logits import centred, shift_offsets, softmax, stack
+from sklearn_unsuprisk._logits import centred, shift_offsets, softmax
 
 _N_DRAWS = 200
 # When shares move, their log odds move by about this much.
@@ -85,6 +85,35 @@ def quantify(
     anything = rng.dirichlet(np.ones(n_classes), _N_DRAWS) - shares
     draws = (shares + noise @ inverse + anything @ unresolved).clip(0, 1)
     return Quantified(shares / shares.sum(), draws, weights, offsets)
+
+
+def stack(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    prior: np.ndarray,
+    firmness: float,
+    offset_spread: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights, and the offsets, under which several logits best predict labels.
+
+    `logits` has shape (n_sets, n, n_classes). A Gaussian prior holds the weights near
+    `prior`, with precision `firmness`, and the offsets within about `offset_spread`.
+    """
+    n_sets, n_rows, n_classes = logits.shape
+    flat, truth = logits.reshape(n_sets, -1), (np.arange(n_rows), labels)
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        moved, offsets = values[:n_sets] - prior, values[n_sets:]
+        errors = softmax((values[:n_sets] @ flat).reshape(n_rows, n_classes) + offsets)
+        loss = -np.log(errors[truth] + 1e-300).sum()
+        errors[truth] -= 1
+        pull = np.r_[firmness * moved, offsets / offset_spread**2]
+        gradient = np.r_[flat @ errors.ravel(), errors.sum(0)] + pull
+        return loss + pull @ np.r_[moved, offsets] / 2, gradient
+
+    start = np.r_[prior, np.zeros(n_classes)]
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-6).x
+    return best[:n_sets], best[n_sets:]
 
 
 def _unmix(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:
