@@ -10,6 +10,8 @@ _MANY_CLASSES = 100
 _GENTLE = 1.0
 # The count of a class with fewer rows than this is mostly luck.
 _FEW_ROWS = 8
+# The slope falls by this factor until each mean probability is as steady as a count of this many.
+_SOFTER, _ENOUGH_ROWS = 0.7, 10
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -77,13 +79,24 @@ def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     Exact offsets would force that luck on a sure model's rows, most of all with many classes.
     So the mean probabilities move by the positive part of James and Stein's (1961) factor.
     """
+    n_rows, n_classes = logits.shape
+    means, sureness = _means_and_sureness(logits)
+    chi_squared = n_rows * np.sum((means - shares) ** 2 / np.maximum(shares, 1 / n_rows))
+    step = 1 - sureness * (n_classes - 1) / (chi_squared + 1e-12)
+    if step <= 0:
+        return np.zeros(n_classes)
+    # With few rows a class, a lower slope lets the rows that are merely near a class count.
+    if sureness * _ENOUGH_ROWS > n_rows / n_classes:
+        softer = _SOFTER * logits + (1 - _SOFTER) * np.log(shares + 1 / n_rows)
+        return share_offsets(softer, shares) / _SOFTER
+    return matching_offsets(logits, means + step * (shares - means))
+
+
+def _means_and_sureness(logits: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the mean probabilities, and how much of a multinomial count's variance they have."""
     probabilities = softmax(logits)
-    means, variances = probabilities.mean(0), probabilities.var(0)
-    # How much of a multinomial count's variance the probabilities have.
-    sureness = variances.sum() / (means @ (1 - means) + 1e-12)
-    chi_squared = len(logits) * np.sum((means - shares) ** 2 / np.maximum(shares, _NEVER))
-    step = 1 - sureness * (len(shares) - 1) / (chi_squared + 1e-12)
-    return matching_offsets(logits, means + max(step, 0) * (shares - means))
+    means = probabilities.mean(0)
+    return means, float(probabilities.var(0).sum() / (means @ (1 - means) + 1e-12))
 
 
 def closest_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:

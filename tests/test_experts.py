@@ -97,6 +97,14 @@ def test_offsets_for_hundreds_of_classes_mend_a_drift():
     assert model.score(X[900:], y[900:]) < 0.8 and tuned.score(X[900:], y[900:]) > 0.95
 
 
+@pytest.mark.parametrize("strategy", ["auto", "threshold"])
+@pytest.mark.parametrize("drift", [0.9, 1.0])
+def test_offsets_dont_force_rows_on_classes_that_the_sample_lacks(strategy, drift):
+    model, shares, X, y, _ = hundreds_of_classes(drift)
+    tuned = tuner(model, p0=shares, strategy=strategy).fit(X[:900])
+    assert tuned.score(X[900:], y[900:]) > model.score(X[900:], y[900:]) - 0.005
+
+
 def test_offsets_that_never_settle_leave_the_shares_no_worse_matched():
     model, shares, X, _, _ = hundreds_of_classes(drift=1.5)
     logits = model.decision_function(X[:800])
@@ -113,7 +121,7 @@ def test_classes_whose_labels_lie_well_dont_swallow_the_others():
     for seed in range(4):
         X, y = shuffle(*DIGITS, random_state=seed, n_samples=600)
         spreads.append(np.bincount(tuner().fit(X, few_labels(y, 2)).predict(X)).std())
-    assert np.mean(spreads) < 22
+    assert np.mean(spreads) < 18
 
 
 def test_skewed_columns_are_evened_out_before_rows_are_compared():
@@ -199,6 +207,17 @@ def test_one_column_with_two_modes_isnt_lost_among_hundreds():
     X, y = blobs(1000, p0=0.25, n_features=200, distance=0)
     X[:, 41] += 7 * y
     assert UnsupervisedRiskClassifier(0.25, random_state=0).fit(X).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("idle", ["outliers", "ratings"])
+def test_far_outliers_and_repeated_values_make_no_modes(idle):
+    scores = []
+    for seed in range(3):
+        rng, (X, y) = np.random.default_rng(seed), blobs(1000, 0.4, 4, distance=4, seed=seed)
+        spiky = rng.normal(size=(1000, 30)) + 12 * (rng.random((1000, 30)) < 0.06)
+        X = np.c_[X, spiky if idle == "outliers" else rng.choice([1, 2, 4, 5], (1000, 5))]
+        scores.append(UnsupervisedRiskClassifier(0.4, random_state=0).fit(X).score(X, y))
+    assert np.median(scores) > 0.95
 
 
 @pytest.mark.parametrize("labeled", [0, 1])

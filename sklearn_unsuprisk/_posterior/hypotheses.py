@@ -16,9 +16,6 @@ _SHARES_WORTH, _PER_CLASS = 6.0, 0.5
 # The spread of the offsets that take a frozen model to the true shares: if it is still right,
 # the same if the reference tells how far the shares have moved, and under drift.
 _SHIFT_SD, _KNOWN_SHIFT_SD, _DRIFT_SD = 0.7, 0.25, 2.0
-# With no labels and fewer rows a class, the experts lose the classes that the sample lacks. It
-# then takes more evidence of drift to use them.
-_ENOUGH_ROWS, _BLIND_ODDS = 10, 0.25
 
 
 @dataclass(frozen=True)
@@ -67,10 +64,7 @@ class Hypothesis:
     def log_probability(self, problem: Problem) -> float:
         """Return its log probability, times the density of the given or the expected shares."""
         if problem.shares is not None:
-            n_rows, n_classes = problem.scores.shape
-            is_blind = not len(problem.labeled) and n_rows < _ENOUGH_ROWS * n_classes
-            odds = _BLIND_ODDS if self.pools and is_blind else 1.0
-            return np.log(odds * self.probability) + log_density_of_shares(problem, self.pools)
+            return np.log(self.probability) + log_density_of_shares(problem, self.pools)
         # The height of the Dirichlet density at its mode, relative to a flat one.
         k, concentration = problem.sample.n_classes, 1 + self.evenness
         log_norm = gammaln(k * concentration) - k * gammaln(concentration) - gammaln(k)

@@ -18,8 +18,6 @@ LABEL_SAMPLINGS = {"auto", "random", "by_row", "by_class"}
 _RANDOM, _BY_SCORE, _BY_CLASS, _MISTAKES, _ALERTS_AND_REPORTS = 0.3, 0.15, 0.35, 0.1, 0.1
 # Numbers of labels by class are lopsided, uneven or near even, as Dirichlet concentrations.
 _EVENNESS = (1.0, 3.0, 30.0)
-# The chance that someone who picks by class takes equally many of each.
-_EQUAL = 0.3
 
 
 @dataclass
@@ -98,8 +96,7 @@ def _alerts_and_reports(drawn: Drawn, cut: "ScoreCut", classes: np.ndarray) -> D
 def _log_chosen_counts(counts: np.ndarray) -> float:
     """Return the chance that someone who picks by class takes these numbers."""
     chances = [_log_dirichlet_multinomial(counts, concentration) for concentration in _EVENNESS]
-    unequal = logsumexp(chances, b=(1 - _EQUAL) / len(_EVENNESS))
-    return float(np.logaddexp(unequal, np.log(_EQUAL)) if np.ptp(counts) == 0 else unequal)
+    return float(logsumexp(chances, b=1 / len(_EVENNESS)))
 
 
 def _log_dirichlet_multinomial(counts: np.ndarray, concentration: float) -> float:

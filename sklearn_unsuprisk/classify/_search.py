@@ -86,12 +86,14 @@ def _clustered_starts(
     """Cluster the components and the graph's smoothest functions, and return the best two."""
     n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
     views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
-    for doubt, view in product((0, 1), views):
+    for swaps, view in product((False, True), views):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
-        # Clusters of nearly equal size may be in the wrong order, so the second round varies it.
         sizes = np.bincount(clusters.labels_, minlength=n_classes)
-        by_size = np.argsort(trainer.rng.normal(sizes, doubt * np.sqrt(sizes)), kind="stable")
+        by_size = np.argsort(sizes, kind="stable")
+        if swaps:  # the two clusters of most nearly equal size may be in the wrong order
+            pair = np.diff(np.sqrt(sizes[by_size])).argmin() + np.arange(2)
+            by_size[pair] = by_size[pair[::-1]]
         order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
         members = _split(-np.square(clusters.transform(view))[:, order], shares)
         for _ in range(3):
