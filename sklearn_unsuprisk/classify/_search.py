@@ -1,7 +1,8 @@
 """Find groups of the given shares with no labels: many starts, all refined, the best kept."""
 
 import warnings
-from itertools import product
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,21 +87,30 @@ def _clustered_starts(
     """Cluster the components and the graph's smoothest functions, and return the best two."""
     n_classes, smooth, starts = len(shares), smooth / (smooth.std(0) + 1e-12), []
     views = [rows, smooth[:, : n_classes - 1], normalize(smooth[:, :n_classes]), normalize(smooth)]
-    for swaps, view in product((False, True), views):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
-        sizes = np.bincount(clusters.labels_, minlength=n_classes)
-        by_size = np.argsort(sizes, kind="stable")
-        if swaps:  # the two clusters of most nearly equal size may be in the wrong order
-            pair = np.diff(np.sqrt(sizes[by_size])).argmin() + np.arange(2)
-            by_size[pair] = by_size[pair[::-1]]
-        order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
-        members = _split(-np.square(clusters.transform(view))[:, order], shares)
+
+    def smoothed(closeness: np.ndarray) -> np.ndarray:
+        members = _split(closeness, shares)
         for _ in range(3):
             members = _split(graph.diffuse(members, reach=0.9, n_steps=8), shares)
-        starts.append(members)
-    starts.sort(key=lambda members: -_gaussian_gain(rows[:, :_N_AXES], members))
-    return np.array(starts[:2])
+        return members
+
+    gain = partial(_gaussian_gain, rows[:, :_N_AXES])
+    for view in 2 * views:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            clusters = KMeans(n_classes, random_state=trainer.seed()).fit(view)
+        closeness = -np.square(clusters.transform(view))
+        orders = _orders(np.bincount(clusters.labels_, minlength=n_classes), shares)
+        starts.append(max((smoothed(closeness[:, order]) for order in orders), key=gain))
+    return np.array(sorted(starts, key=gain, reverse=True)[:2])
+
+
+def _orders(sizes: np.ndarray, shares: np.ndarray) -> Iterator[np.ndarray]:
+    """Match clusters to shares by size, and again with the two of most similar size swapped."""
+    by_size, ranks = np.argsort(sizes, kind="stable"), np.argsort(np.argsort(shares, kind="stable"))
+    yield by_size[ranks]
+    pair = np.diff(np.sqrt(sizes[by_size])).argmin() + np.arange(2)
+    by_size[pair] = by_size[pair[::-1]]
+    yield by_size[ranks]
 
 
 def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
