@@ -153,6 +153,18 @@ def test_alerts_that_are_all_true_dont_lower_a_timid_forests_threshold(seed):
     assert tune(forest, X, only(y, alerts)).score(X, y) > forest.score(X, y) - 0.02
 
 
+def test_alerts_dont_spread_a_class_over_rows_that_score_far_below_them():
+    gains = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.lognormal(0, 2, 2400), rng.normal(size=(2400, 20))]
+        y = 1 * ((X[:, 0] > 17) & (rng.random(2400) < 0.85))  # a step, which the model can't fit
+        model, X, y = LogisticRegression(max_iter=500).fit(X[:1200], y[:1200]), X[1200:], y[1200:]
+        alerts = np.argsort(-model.decision_function(X))[:80]
+        gains.append(tune(model, X, only(y, alerts)).score(X, y) - model.score(X, y))
+    assert min(gains) > -0.01
+
+
 @pytest.mark.filterwarnings("ignore:The data can't tell")
 @pytest.mark.parametrize("seed", range(4))
 def test_labels_from_one_region_dont_make_it_a_whole_class(seed):

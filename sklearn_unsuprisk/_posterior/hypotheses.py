@@ -40,6 +40,11 @@ class Hypothesis:
         """Whether the model may be wrong where it is sure."""
         return self.pools or self.curve_sd >= 1
 
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the model is right as it is."""
+        return self.offset_sd == 0 and self.slope == 1
+
     def prior(self, problem: Problem, n_experts: int) -> Prior:
         """Return the prior for the problem's rows. The model is the first expert."""
         mean = np.full(n_experts, 1 / n_experts) if self.pools else np.eye(n_experts)[0]

@@ -28,6 +28,8 @@ _WRONG_SHARES = 0.02
 _PLAUSIBLE, _MATERIAL = 0.1, 0.1
 # The other reading is reported down to this probability, since the priors alone can make it small.
 _CONCEIVABLE = 1e-3
+# How fast the log odds that a model is unchanged grow, beyond the labeled rows' log probabilities.
+_ODDS_PER_NAT = 5.0
 
 
 @dataclass
@@ -69,8 +71,20 @@ class Posterior:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        """Each row's probabilities."""
-        return np.tensordot(self.weights, [part.probabilities for part in self.components], 1)
+        """Each row's probabilities.
+
+        Labels such as alerts say little about rows with other scores, so the further a row lies
+        from them, the higher the odds that the model is unchanged there.
+        """
+        mean = np.tensordot(self.weights, [part.probabilities for part in self.components], 1)
+        if self.problem.shares is not None or self.label_sampling in (None, "random"):
+            return mean
+        unchanged = self.weights @ [part.hypothesis.is_unchanged for part in self.components]
+        own = self.problem.own_probabilities
+        distances = _beyond_labeled(np.log(own + 1e-6), self.problem.labeled)
+        # The evidence against it comes from other rows, and counts half.
+        trust = 1 / (1 + np.sqrt(unchanged) * np.expm1(_ODDS_PER_NAT * distances))
+        return own + trust * (mean - own)
 
     @property
     def shares(self) -> np.ndarray:
@@ -201,6 +215,12 @@ def _on_the_safe_side(posterior: Posterior) -> Posterior:
     if rival.log_evidence - posterior.log_evidence > np.log(_CONCEIVABLE):
         safe.rival_shares = rival.shares
     return safe
+
+
+def _beyond_labeled(scores: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+    """Return, as a column, how far each row's scores lie outside the labeled rows' range."""
+    nearest = scores.clip(scores[labeled].min(0), scores[labeled].max(0))
+    return np.abs(scores - nearest).max(1, keepdims=True)
 
 
 def _distance(shares: np.ndarray, others: np.ndarray) -> float:
