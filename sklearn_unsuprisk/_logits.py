@@ -47,7 +47,7 @@ def floored_logits(probabilities: np.ndarray, floor: float) -> np.ndarray:
     return centred(np.log(probabilities + floor / probabilities.shape[1]))
 
 
-def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def matching_offsets(logits: np.ndarray, shares: np.ndarray, max_steps: int = 200) -> np.ndarray:
     """Return the offsets that make the mean probabilities equal the shares.
 
     They beat a split at the quantiles, because the best classifier predicts a rare class
@@ -57,7 +57,7 @@ def matching_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     logits = np.asfortranarray(logits) if len(shares) < _MANY_CLASSES else logits
     offsets, steps, limits = np.zeros(len(shares)), np.zeros(len(shares)), np.full(len(shares), 3.0)
     best = np.inf, offsets
-    for _ in range(200):
+    for _ in range(max_steps):
         probabilities = softmax(logits + offsets)
         means = probabilities.mean(0) + 1e-300
         if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):

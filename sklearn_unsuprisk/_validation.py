@@ -68,6 +68,19 @@ def _reject_text_columns(X: pd.DataFrame) -> None:
         )
 
 
+def check_aligned(X: Rows, **others: Any) -> None:
+    """Raise if some pandas values are those of X's rows in another order."""
+    for name, values in others.items():
+        if not all(isinstance(part, pd.Series | pd.DataFrame) for part in (X, values)):
+            continue
+        is_other_order = len(values) == len(X) and not values.index.equals(X.index)
+        if is_other_order and values.index.isin(X.index).all():
+            raise ValueError(
+                f"{name} has the index of X in another order, but rows are matched by position. "
+                f"Align them with {name}.loc[X.index], or pass {name}.to_numpy()."
+            )
+
+
 def check_mask(mask: ArrayLike | None, n_rows: int, name: str = "known_inlier") -> np.ndarray:
     """Return a mask of known rows as a boolean array; None means that nothing is known."""
     if mask is None:
@@ -190,6 +203,7 @@ def read_reference(reference: Any, classes: np.ndarray | None) -> tuple[Rows, np
     """Return the reference rows with their class numbers or, without `classes`, their labels."""
     if not isinstance(reference, tuple | list) or len(reference) != 2:
         raise ValueError("reference must be a pair (X_old, y_old) of labeled rows.")
+    check_aligned(reference[0], y_old=reference[1])
     X, y = indexable(*reference)
     if classes is None:
         return X, labels_in(y, None, X)

@@ -16,7 +16,9 @@ from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._models.trained import copy_trained
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
-from sklearn_unsuprisk._validation import Rows, split_labels
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._threads import process_safe
+from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._deployment import Deployment
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
@@ -117,6 +119,7 @@ class _LabeledOnly:
     def __call__(
         self, estimator: Any, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
+        check_aligned(X, y=y)
         is_labeled, labels = split_labels(y, self.unlabeled_label, count_rows(X))
         if not is_labeled.any():
             raise ValueError("There is no labeled row to score. Stratify the folds on y.")
@@ -130,8 +133,14 @@ class _LabeledOnly:
         )
 
 
+@process_safe()
 def estimate_prior(
-    classifier: Any, X: Rows, *, reference: Any = None, training_p0: Prior | None = None
+    classifier: Any,
+    X: Rows,
+    *,
+    reference: Any = None,
+    training_p0: Prior | None = None,
+    column_kinds: ColumnKinds = None,
 ) -> float | np.ndarray:
     """Estimate the class shares in X, where only they have changed since training.
 
@@ -154,6 +163,9 @@ def estimate_prior(
         The shares in the training data, after any class weights. Without `reference` it is
         needed, unless the classifier records it as `p0_`, `class_prior_` or `priors_`.
 
+    column_kinds : dict, default=None
+        How to read some columns, as in :class:`~sklearn_unsuprisk.D3REOutlierDetector`.
+
     Returns
     -------
     p0 : float or ndarray of shape (n_classes,)
@@ -171,7 +183,9 @@ def estimate_prior(
     0.8
     """
     if reference is not None:
-        comparison = Comparison(Deployment(classifier, X, None, reference, None, random_state=0))
+        comparison = Comparison(
+            Deployment(classifier, X, None, reference, None, column_kinds, random_state=0)
+        )
         if not comparison.shares_explain:
             raise ValueError(
                 "X differs from the reference rows by more than new class shares explain, so "

@@ -194,7 +194,8 @@ def test_a_raw_table_is_reported_by_its_own_names_as_text():
     assert assess(new, model=model, reference=(old, labels)).p_value > 0.01
     new.loc[::2, name] = "west"
     report = assess(new, model=model, reference=(old, labels))
-    assert report.columns.index[0] == name and not {"day", "order"} & set(report.columns.index)
+    assert report.columns.index[0] == name and "order" not in report.columns
+    assert report.columns["day"] == 0
     assert name in repr(report) and "Share of <a>" in repr(report)
     assert "<b>" not in report._repr_html_() and "&lt;a&gt;" in report._repr_html_()
     display = ShiftReportDisplay.from_report(report)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
@@ -31,7 +32,7 @@ from sklearn_unsuprisk._models.transformer import (
     TransformerModel,
     is_transformer,
 )
-from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, is_fitted, take_rows
+from sklearn_unsuprisk._sklearn import LinearClassifierMixin, count_rows, take_rows
 from sklearn_unsuprisk._training.rows import placement
 from sklearn_unsuprisk._validation import Rows
 
@@ -45,8 +46,15 @@ def is_trained(estimator: Any) -> bool:
 
 def is_ready(model: Any) -> bool:
     """Whether `model` can predict, frozen or not."""
-    has_state = hasattr(model, "fit") and not isinstance(model, type) and is_fitted(model)
-    return is_trained(model) or (has_state and getattr(model, "initialized_", True))
+    if is_trained(model):
+        return True
+    if not hasattr(model, "fit") or isinstance(model, type):
+        return False
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return getattr(model, "initialized_", True)
 
 
 def unwrap(model: Any) -> Any:

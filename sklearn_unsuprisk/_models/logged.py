@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._table.reading import check_table
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._validation import Rows
 
 # Logs round their probabilities, so a row's sum may be off by this much.
@@ -76,6 +77,7 @@ class LoggedScores(ClassifierMixin, BaseEstimator):
         """
         return self
 
+    @process_safe()
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Read the probabilities.
 

@@ -1,12 +1,12 @@
 """scikit-learn's classifiers as tunable models."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -17,12 +17,18 @@ from torch import nn
 
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.head import Head
-from sklearn_unsuprisk._sklearn import ACTIVATIONS, positive_label
+from sklearn_unsuprisk._sklearn import positive_label
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
 # A forest's votes of 0 and 1 need finite log odds.
 _SMALLEST_PROBABILITY = 1e-6
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": np.asarray,
+    "logistic": expit,
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+}
 
 
 def _checked(model: Any, X: Rows) -> Rows:
@@ -64,8 +70,7 @@ class Perceptron(Tunable):
     def features(self, inputs: Rows) -> Rows:
         hidden = inputs
         for weight, bias in zip(self.model.coefs_[:-1], self.model.intercepts_[:-1], strict=True):
-            hidden = hidden @ weight + bias
-            ACTIVATIONS[self.model.activation](hidden)
+            hidden = _ACTIVATIONS[self.model.activation](hidden @ weight + bias)
         return hidden
 
     def head(self) -> Head:

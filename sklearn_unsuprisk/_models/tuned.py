@@ -1,6 +1,5 @@
 """A model together with whatever tuning didn't fit into it."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +12,9 @@ from sklearn_unsuprisk._models.dispatch import view
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._sklearn import count_rows
 from sklearn_unsuprisk._table.reading import check_table
-from sklearn_unsuprisk._threads import one_blas_thread
+from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._validation import Rows
 
 # So few rows' closeness to the landmarks stays in the CPU's cache.
@@ -36,6 +36,7 @@ class Correction(Part):
         if self.features is None:
             return self.slope * logits + self.head.bias
         rows = logits if self.reads_logits else check_table(inputs)
+        self.features.space.table.warn_of_changed_columns(rows)
         cells, starts = self.features.space.table.read(rows), range(0, len(logits), _CACHED_ROWS)
         parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
         return self.slope * logits + np.concatenate(parts)
@@ -107,5 +108,5 @@ class TunedModel(Part):
     def logits(self, X: Rows, mixed_precision: bool = False) -> np.ndarray:
         """Return logits of shape (n, n_classes)."""
         model = self.view(mixed_precision)
-        with nullcontext() if self.layer is None else one_blas_thread():
+        with process_safe() if self.layer is None else one_blas_thread(count_rows(X)):
             return model.map_inputs(model.logits, X)

@@ -15,7 +15,8 @@ from sklearn_unsuprisk._models.logged import logged_names
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Reference, Sample
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
-from sklearn_unsuprisk._table.reading import Table, check_table
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._table.reading import Table, check_table, table_of
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 
@@ -36,16 +37,18 @@ class ModelSample:
 
     @classmethod
     def of(
-        cls, model: Tunable, inputs: Rows, drawn: Drawn, rng: np.random.Generator
+        cls,
+        model: Tunable,
+        inputs: Rows,
+        drawn: Drawn,
+        column_kinds: ColumnKinds,
+        rng: np.random.Generator,
     ) -> "ModelSample":
         """Compare the rows by what the model gets or, if that is no table, by what it gives."""
-        logits = model.logits(inputs)
-        try:
-            rows = check_table(inputs)
-            table, reads_logits = Table.fit(rows), False
-        except ValueError:
-            rows = model.uncorrected(inputs, logits)
-            table, reads_logits = Table.fit(rows), True
+        logits, table = model.logits(inputs), table_of(inputs, column_kinds)
+        reads_logits = table is None
+        rows = model.uncorrected(inputs, logits) if reads_logits else check_table(inputs)
+        table = table or Table.fit(rows)
         cells = table.read(rows)
         space = RowSpace.fit(table, cells, rng)
         columns = space.columns(cells)

@@ -7,7 +7,10 @@ import numpy as np
 State = dict[str, Any]
 
 # What format 3 adds to each class, at the values that mean "as before" or "not known".
-_PARAMETERS: State = {"RiskClassifier": {"label_sampling": "auto"}}
+_PARAMETERS: State = {
+    "RiskClassifier": {"label_sampling": "auto", "column_kinds": None},
+    "RatioEstimator": {"column_kinds": None},
+}
 _FITTED: State = {
     "RiskClassifier": {"label_sampling_": None},
     "PostTunedClassifier": {"still_right_": np.nan, "_base_correction": None},

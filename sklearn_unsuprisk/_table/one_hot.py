@@ -24,7 +24,8 @@ def find_runs(cells: np.ndarray) -> list[tuple[slice, np.ndarray, np.ndarray]]:
             runs.append((run, off[run], np.where(on[run] > off[run], on[run], 1.0)))
             start = stop
         else:
-            start += 1
+            # Columns that are never on can't be why it failed, so they go with the first that is.
+            start = min(start + int(np.argmax(np.r_[counts, 1] > 0)) + 1, max(stop, start + 1))
     return runs
 
 

@@ -12,13 +12,20 @@ from sklearn.utils.validation import check_array, validate_data
 
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._sklearn import take_rows
-from sklearn_unsuprisk._table import columns, one_hot
+from sklearn_unsuprisk._table import columns, kinds, one_hot
 from sklearn_unsuprisk._table.columns import CATEGORY, DATE, EMPTY, IDENTIFIER, NUMBER, ONE_HOT
-from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, sample_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**18, (2000, 20_000)
-_NAMED_LEVELS = 100
+# Identifiers show in how rarely they repeat, which takes more rows to see.
+_CLOSER_ROWS = 100_000
+_NAMED_LEVELS, _CHECKED_ROWS = 100, 200
+
+
+class NothingToRead(ValueError):
+    """The rows have no finite columns, although a model may take them."""
 
 
 @dataclass
@@ -29,11 +36,15 @@ class Column(Part):
     sources: list[int]
     # The format of dates, or the decimal mark of numbers, that are held as text.
     text_format: str | None = None
-    # The commonest levels of a category, only to name them in reports.
+    # The commonest levels of a category, to name them and to know them in another type.
     levels: list[str] | None = None
     # The two values of each one-hot column.
     off: np.ndarray | None = None
     on: np.ndarray | None = None
+
+    def parse(self, values: pd.Series) -> np.ndarray:
+        """Return the cells of one of the user's columns."""
+        return columns.parse(values, self.kind, self.text_format, self.levels)
 
 
 @dataclass
@@ -50,23 +61,34 @@ class Table(Part):
     columns: list[Column] | None = None
 
     @classmethod
-    def fit(cls, X: Rows) -> "Table":
-        """Decide each column's kind, from evenly spaced rows of a checked X."""
-        names = list(X.columns) if isinstance(X, pd.DataFrame) else None
+    def fit(cls, X: Rows, column_kinds: ColumnKinds = None) -> "Table":
+        """Decide the kind of each column of a checked X that the user hasn't declared."""
         if X.ndim > 2 or (sparse.issparse(X) and X.shape[1] > MAX_DENSE_COLUMNS):
-            return cls(list(X.shape[1:]))
-        n_rows = min(int(np.clip(_SAMPLE_VALUES // X.shape[1], *_SAMPLE_ROWS)), X.shape[0])
-        sample = take_rows(X, np.linspace(0, X.shape[0] - 1, n_rows).astype(int))
+            return cls.as_is(X, column_kinds)
+        declared = kinds.read_column_kinds(column_kinds, column_names(X))
+        rows = sample_rows(X.shape[0], _CLOSER_ROWS, np.random.default_rng(0))
+        sample = take_rows(X, rows[: np.clip(_SAMPLE_VALUES // X.shape[1], *_SAMPLE_ROWS)])
         found = [Column(NUMBER, [position]) for position in range(X.shape[1])]
-        if isinstance(sample, pd.DataFrame):
-            sample = sample.reset_index(drop=True)
-            for position in np.flatnonzero([dtype.kind not in "biuf" for dtype in sample.dtypes]):
-                values, column = sample.iloc[:, position], found[position]
-                column.kind, column.text_format = columns.decide_kind(values)
-                if column.kind == CATEGORY:
-                    column.levels = columns.common_levels(values, _NAMED_LEVELS)
-        _refine(found, _parse(sample, found))
-        return cls([X.shape[1]], names, _with_runs(found, _parse(sample, found)))
+        for position in {*declared, *np.flatnonzero(~_is_plain(X)).tolist()}:
+            values = _column(sample, position)
+            values = values if values.notna().any() else _column(X, position).dropna()
+            found[position] = _typed(values, position, *declared.get(position, (None, None)))
+        is_open = np.array([c.kind == NUMBER and c.sources[0] not in declared for c in found])
+        _refine_numbers(found, is_open, _parse(sample, found), X, rows)
+        is_open &= [column.kind == NUMBER for column in found]
+        found = _with_runs(found, np.where(is_open, _parse(sample, found), np.nan))
+        return cls([X.shape[1]], list(X.columns) if isinstance(X, pd.DataFrame) else None, found)
+
+    @classmethod
+    def as_is(cls, X: Rows, column_kinds: ColumnKinds = None) -> "Table":
+        """Return the table of rows that have no typed columns."""
+        if column_kinds:
+            raise ValueError(
+                "column_kinds doesn't apply to images, to sparse rows of over "
+                f"{MAX_DENSE_COLUMNS:,} columns or to the input of a module: they are taken as "
+                "they are."
+            )
+        return cls(list(X.shape[1:]))
 
     @cached_property
     def kept(self) -> list[Column]:
@@ -99,14 +121,22 @@ class Table(Part):
     def warn_of_filled_columns(self, X: Rows) -> None:
         """Warn if a stream's chunk has values in a column that was left out as empty."""
         for column in self.columns or ():
-            if column.kind == EMPTY and not sparse.issparse(X):
-                values = pd.DataFrame(X).iloc[:, column.sources[0]].reset_index(drop=True)
-                if columns.decide_kind(values)[0] != EMPTY and values.notna().any():
-                    warnings.warn(
-                        f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
-                        "so it is left out. Start the stream with rows that fill every column.",
-                        stacklevel=4,
-                    )
+            if column.kind == EMPTY and len(_filled_texts(_column(X, column.sources[0]))):
+                warnings.warn(
+                    f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
+                    "so it is left out. Start the stream with rows that fill every column.",
+                    stacklevel=4,
+                )
+
+    def warn_of_changed_columns(self, X: Rows) -> None:
+        """Warn if whole columns have come back in a form that can't be read."""
+        changes = []
+        for column in _to_parse(X, self.kept):
+            values = _column(X, column.sources[0]).iloc[:: X.shape[0] // _CHECKED_ROWS + 1]
+            if change := _change(values, column):
+                changes.append(f"Column {values.name!r} held {change}.")
+        if changes:
+            warnings.warn(f"{' '.join(changes)} Pass the form given to `fit`.", stacklevel=4)
 
     def name_of(self, position: int) -> Any:
         """Return the name of one of the user's columns, or its position."""
@@ -135,7 +165,7 @@ def check_table(X: Rows, estimator: Any = None, min_rows: int = 1) -> Rows:
     """Return X as a pandas frame, a numeric array or a CSR matrix, with no copy of an array."""
     names = getattr(X, "column_names", getattr(X, "columns", None))
     if names is not None and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame({name: X[name].to_numpy() for name in names}, copy=False)
+        X = pd.DataFrame({name: _from_arrow(X[name]) for name in names}, copy=False)
     elif isinstance(X, list | tuple) or getattr(X, "dtype", np.dtype(float)).kind in "OUSM":
         rows = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
         X = pd.DataFrame(rows).infer_objects() if rows.ndim == 2 else X
@@ -150,6 +180,18 @@ def check_table(X: Rows, estimator: Any = None, min_rows: int = 1) -> Rows:
     return X
 
 
+def table_of(X: Rows, column_kinds: ColumnKinds = None) -> Table | None:
+    """Return how to read a model's rows, or None if they are no table, as texts aren't."""
+    try:
+        rows = check_table(X)
+    except ValueError:
+        return None
+    try:
+        return Table.fit(rows, column_kinds)
+    except NothingToRead:
+        return None
+
+
 def start_table(estimator: Any, X: Rows, as_is: bool = False, min_rows: int = 2) -> Rows:
     """Check the rows given to `fit`, and record how to read them as the estimator's `_table`.
 
@@ -157,7 +199,7 @@ def start_table(estimator: Any, X: Rows, as_is: bool = False, min_rows: int = 2)
     """
     rows = (check_numeric if as_is else check_table)(X, estimator, min_rows)
     validate_data(estimator, X if _has_names(X) else rows, skip_check_array=True)
-    estimator._table = Table(list(rows.shape[1:])) if as_is else Table.fit(rows)
+    estimator._table = (Table.as_is if as_is else Table.fit)(rows, estimator.column_kinds)
     return rows
 
 
@@ -175,6 +217,7 @@ def check_like_fit(estimator: Any, X: Rows) -> Rows:
             f"X has rows of shape {rows.shape[1:]}, but {type(estimator).__name__} "
             f"was fitted on rows of shape {tuple(table.row_shape)}."
         )
+    table.warn_of_changed_columns(rows)
     return rows
 
 
@@ -182,63 +225,139 @@ def _has_names(X: Rows) -> bool:
     return hasattr(X, "columns") or hasattr(X, "column_names")
 
 
+def _from_arrow(column: Any) -> Any:
+    """Return a column of polars or pyarrow as pandas holds it."""
+    values, dtype = column.to_numpy(), str(getattr(column, "dtype", None) or column.type)
+    if dtype.startswith(("Categorical", "Enum", "dictionary")):
+        return pd.Categorical(values)
+    return values if values.ndim == 1 else list(values)
+
+
+def column_names(X: Rows) -> list[Any]:
+    """Return the names of a table's columns, or their positions."""
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    return list(range(np.shape(take_rows(X, [0]))[-1]) if names is None else names)
+
+
+def kinds_of_inputs(column_kinds: ColumnKinds, X: Rows, inputs: Rows) -> ColumnKinds:
+    """Return the kinds of those columns of X that a model's own first steps pass on."""
+    if not column_kinds:
+        return None
+    passed = column_names(inputs) if _has_names(inputs) or inputs is X else []
+    kinds.read_column_kinds(column_kinds, column_names(X) + passed)
+    return {name: kind for name, kind in column_kinds.items() if name in passed}
+
+
+def _column(X: Rows, position: int) -> pd.Series:
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[:, position].reset_index(drop=True)
+    values = X[:, [position]].toarray().ravel() if sparse.issparse(X) else X[:, position]
+    return pd.Series(values, name=position, dtype=float)
+
+
+def _is_plain(X: Rows) -> np.ndarray:
+    """Return which columns NumPy holds as numbers."""
+    if not isinstance(X, pd.DataFrame):
+        return np.ones(X.shape[1], dtype=bool)
+    return np.array([isinstance(t, np.dtype) and t.kind in "biuf" for t in X.dtypes])
+
+
+def _to_parse(X: Rows, typed: list[Column]) -> list[Column]:
+    """Return the user's columns whose cells aren't simply their numbers."""
+    is_plain = _is_plain(X)
+    return [
+        Column(NUMBER, [position]) if column.kind == ONE_HOT else column
+        for column in typed
+        if column.kind not in (IDENTIFIER, EMPTY)
+        for position in column.sources
+        if column.kind in (CATEGORY, DATE) or not is_plain[position]
+    ]
+
+
 def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
     """Return a cell for each of the user's columns."""
     is_frame = isinstance(X, pd.DataFrame)
-    to_parse = [c for c in typed if c.kind == CATEGORY]
     if is_frame:
-        is_plain = [isinstance(t, np.dtype) and t.kind in "biuf" for t in X.dtypes]
-        cells = np.full(X.shape, np.nan)
+        cells, is_plain = np.full(X.shape, np.nan), _is_plain(X)
         cells[:, is_plain] = X.loc[:, is_plain].to_numpy(float)
-        to_parse = [
-            Column(c.kind, [position], c.text_format)
-            for c in typed
-            for position in c.sources
-            if c.kind == CATEGORY or not (is_plain[position] or c.kind in (IDENTIFIER, EMPTY))
-        ]
     else:
         cells = np.array(X.toarray() if sparse.issparse(X) else X, dtype=float)
-    for column in to_parse:
-        position = column.sources[0]
-        values = X.iloc[:, position] if is_frame else pd.Series(cells[:, position])
-        kind = NUMBER if column.kind == ONE_HOT else column.kind
-        cells[:, position] = columns.parse(values, kind, column.text_format)
+    for column in _to_parse(X, typed):
+        cells[:, column.sources[0]] = column.parse(_column(X, column.sources[0]))
     if is_frame and np.isinf(cells).any():
         names = list(X.columns[np.isinf(cells).any(0)])
-        raise ValueError(f"X contains infinity, in {names}. Drop those rows or clip the values.")
+        raise NothingToRead(f"X contains infinity, in {names}. Drop those rows or clip the values.")
     return cells
 
 
-def _refine(found: list[Column], cells: np.ndarray) -> None:
-    """Mark the empty columns and the identifiers, unless nothing else would be left."""
-    is_empty = np.isnan(cells).all(0)
-    if is_empty.all():
-        raise ValueError(
+def _typed(values: pd.Series, position: int, kind: str | None, text_format: str | None) -> Column:
+    """Decide whatever of a column's kind and format the user has left open."""
+    if text_format is None or kind is None:
+        kind, text_format = kinds.decide_kind(values, kind)
+    levels = columns.common_levels(values, _NAMED_LEVELS) if kind == CATEGORY else None
+    column = Column(kind, [position], text_format, levels)
+    if kind in (NUMBER, DATE) and (change := _change(values, column)):
+        raise ValueError(f"column_kinds says that {values.name!r} holds {change}.")
+    return column
+
+
+def _refine_numbers(
+    found: list[Column], is_open: np.ndarray, cells: np.ndarray, X: Rows, rows: np.ndarray
+) -> None:
+    """Find the empty columns, the identifiers and the dates among those that are open."""
+    for position in np.flatnonzero(is_open & np.isnan(cells).all(0)).tolist():
+        found[position].kind = NUMBER if _column(X, position).notna().any() else EMPTY
+    n_kept = sum(column.kind not in (IDENTIFIER, EMPTY) for column in found)
+    if not n_kept:
+        raise NothingToRead(
             "X has no column to learn from: each is empty, or text that differs in every row. "
             "Turn documents into vectors first."
         )
-    # A cheap first look spares most columns the full test.
-    might_count = (np.diff(np.sort(cells[:: len(cells) // 30 or 1], axis=0), axis=0) > 0).sum(
-        0
-    ) > 15
-    counting = []
-    for position, column in enumerate(found):
-        if is_empty[position] and column.kind != IDENTIFIER:
-            column.kind = EMPTY
-        elif column.kind in (NUMBER, DATE) and might_count[position]:
-            counting += [column] * columns.is_identifier(cells[:, position], column.kind)
-    # The time from a running date to another date is a measurement.
-    dates = [column for column in found if column.kind == DATE]
-    if len(dates) > sum(column.kind == DATE for column in counting):
-        counting = [column for column in counting if column.kind != DATE]
-    if len(counting) < np.sum(~is_empty):
-        for column in counting:
-            column.kind = IDENTIFIER
+    for position in np.flatnonzero(is_open & ~np.any(cells % 1 > 0, axis=0)).tolist():
+        found[position].text_format = found[position].text_format or columns.WHOLE
+    changes: dict[int, kinds.Kind] = {}
+    may_count = is_open & kinds.may_count_rows(cells[: 10 * kinds.MIN_ROWS])
+    for position in np.flatnonzero(may_count).tolist():
+        if kinds.counts_rows(found[position].parse(_column(X, position).iloc[rows])):
+            changes[position] = IDENTIFIER, None
+    for position, text_format in enumerate(kinds.date_formats(cells)):
+        if text_format and is_open[position]:
+            changes[position] = DATE, text_format
+    if len(changes) < n_kept:  # or nothing would be left to measure
+        for position, change in changes.items():
+            found[position].kind, found[position].text_format = change
 
 
-def _with_runs(found: list[Column], cells: np.ndarray) -> list[Column]:
+def _with_runs(found: list[Column], numbers: np.ndarray) -> list[Column]:
     """Join each run of one-hot columns into one."""
-    cells[:, [column.kind != NUMBER for column in found]] = np.nan
-    for run, off, on in reversed(one_hot.find_runs(cells)):
+    for run, off, on in reversed(one_hot.find_runs(numbers)):
         found[run] = [Column(ONE_HOT, list(range(run.start, run.stop)), off=off, on=on)]
     return found
+
+
+def _filled_texts(values: pd.Series) -> pd.Series:
+    texts = columns.distinct_texts(values, CATEGORY)[1]
+    return texts[~columns.is_blank(texts)]
+
+
+def _change(values: pd.Series, column: Column) -> str | None:
+    """Say what a column was and is, if nearly none of its values can be read."""
+    if column.levels is None:
+        is_gap = np.isnan(column.parse(values))
+        texts = _filled_texts(values[is_gap]) if np.sum(~is_gap) <= len(values) / 10 else ()
+        is_changed, before = len(texts) > np.sum(~is_gap), f"a {column.kind} in each row"
+    else:
+        texts, levels = _filled_texts(values), pd.Series(column.levels, dtype=object)
+        # In one cell, or among very many levels, an unknown one is nothing special.
+        is_changed = (
+            values.count() >= kinds.MIN_ROWS
+            and len(texts) > 0
+            and not columns.as_levels(texts, column.levels).isin(levels).any()
+            and (len(levels) < _NAMED_LEVELS or _folded(texts).isin(_folded(levels)).any())
+        )
+        before = f"levels such as {column.levels[:3]}"
+    return f"{before}, but has {list(texts)[:3]}" if is_changed else None
+
+
+def _folded(texts: pd.Series) -> pd.Series:
+    return texts.str.strip().str.casefold()

@@ -19,6 +19,7 @@ from sklearn_unsuprisk._sklearn import Interval, Options
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Trainer
+from sklearn_unsuprisk._validation import check_aligned
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -42,13 +43,14 @@ def all_or_nothing(fit: Method) -> Method:
     """Check the parameters first, and leave the estimator as it was if `fit` raises."""
 
     @functools.wraps(fit)
-    def guarded(self: "SavedEstimator", *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: "SavedEstimator", X: Any, *args: Any, **kwargs: Any) -> Any:
         self._validate_params()
+        check_aligned(X, **dict(zip(["y"], args, strict=False)), **kwargs)
         resolve_device(self.device)
         before = dict(vars(self))
         try:
             with one_blas_thread():
-                return fit(self, *args, **kwargs)
+                return fit(self, X, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 
 from sklearn_unsuprisk._posterior.label_sampling import LABEL_SAMPLINGS
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._threads import one_blas_thread
-from sklearn_unsuprisk._validation import UNLABELED, Rows, read_reference
+from sklearn_unsuprisk._validation import UNLABELED, Rows, check_aligned, read_reference
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._deployment import Deployment
 from sklearn_unsuprisk.assess._estimates import Estimates, Measurer
@@ -33,6 +34,7 @@ def assess_shift(
     unlabeled_label: Any = None,
     label_sampling: str = "auto",
     pos_label: Any = None,
+    column_kinds: ColumnKinds = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> ShiftReport:
     """Report whether a model's data has changed, and its metrics and class shares now.
@@ -69,6 +71,9 @@ def assess_shift(
         The class whose precision, recall, F1, AUROC and average precision are given. None is
         the reference's rarer class of two, and gives macro averages of more.
 
+    column_kinds : dict, default=None
+        How to read some columns, as in :class:`~sklearn_unsuprisk.D3REOutlierDetector`.
+
     random_state : int or RandomState, default=None
         Seeds the samples and the folds.
 
@@ -93,7 +98,8 @@ def assess_shift(
             f"label_sampling must be one of {sorted(LABEL_SAMPLINGS)}, got {label_sampling!r}."
         )
     read_reference(reference, None)
-    deployment = Deployment(model, X, y, reference, unlabeled_label, random_state)
+    check_aligned(X, y=y)
+    deployment = Deployment(model, X, y, reference, unlabeled_label, column_kinds, random_state)
     comparison, classes = Comparison(deployment, reference_is_held_out), deployment.classes
     positive = _positive_class(pos_label, classes, comparison.old_shares)
     measurer, is_labeled = Measurer(comparison, positive), deployment.codes != UNLABELED

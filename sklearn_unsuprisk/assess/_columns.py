@@ -8,9 +8,11 @@ import pandas as pd
 
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
-from sklearn_unsuprisk._table.columns import DATE, IDENTIFIER, ONE_HOT
-from sklearn_unsuprisk._table.reading import Column, Table, check_table
+from sklearn_unsuprisk._table.columns import DATE, ONE_HOT
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._table.reading import Column, Table, check_table, column_names, table_of
 from sklearn_unsuprisk._table.reservoir import stack_rows
+from sklearn_unsuprisk._table.two_tables import shared_kinds
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.assess._two_sample import TwoSamples
 
@@ -34,26 +36,29 @@ class Columns:
 
     @classmethod
     def of(
-        cls, in_order: Rows, old: Rows, new: Rows, seen: ModelSample, rng: np.random.Generator
+        cls,
+        old: Rows,
+        new: Rows,
+        seen: ModelSample,
+        column_kinds: ColumnKinds,
+        rng: np.random.Generator,
     ) -> "Columns":
-        """Read both as the old rows `in_order` suggest, since the new ones may be broken."""
-        try:
-            in_order, *parts = _shared_columns(in_order, old, new)
-            table = Table.fit(in_order)
-        except ValueError:  # texts, for example
-            table = None
+        """Read both as the old rows suggest where they can, since the new ones may be broken."""
+        table = table_of(old, _among(column_kinds, column_names(old)) if column_kinds else None)
         if table is None or (table.columns is None and len(table.row_shape) > 1):
-            names, table = None, seen.space.table
             cells = [seen.cells(seen.model.inputs(X)) for X in (old, new)]
-        else:
-            for column in table.columns or ():  # new rows are later, and that is no drift
-                if column.kind == DATE and len(table.columns or ()) > 1:
-                    column.kind = IDENTIFIER
-            names = [_name(table, column) for column in table.kept] or None
-            cells = [table.read(part) for part in parts]
-            for part in cells if table.columns else ():  # a change of precision is no drift
-                numbers = part[:, ~table.is_category].clip(-1e38, 1e38)
-                part[:, ~table.is_category] = numbers.astype(np.float32)
+            return cls._encoded(None, cells, seen.space.table, rng)
+        old, new = _shared_columns(old, new)
+        kinds = shared_kinds(old, new, _among(column_kinds, column_names(old)))
+        table = Table.fit(old, kinds)
+        cells = [table.read(part) for part in (old, new)]
+        is_date = [column.kind == DATE and len(table.kept) > 1 for column in table.kept]
+        for part in cells if table.columns else ():
+            # New rows are later, and that is no drift. Nor is a change of precision.
+            part[:, is_date] *= 0
+            numbers = part[:, ~table.is_category].clip(-1e38, 1e38)
+            part[:, ~table.is_category] = numbers.astype(np.float32)
+        names = [_name(table, column) for column in table.kept] or None
         return cls._encoded(names, cells, table, rng)
 
     @classmethod
@@ -89,6 +94,8 @@ def _finding(old: np.ndarray, new: np.ndarray, is_category: bool) -> str | None:
     old_values, new_values = old[~np.isnan(old)], new[~np.isnan(new)]
     if not len(new_values):
         return "empty" if n_rows * len(old_values) / len(old) >= _EXPECTED_ROWS else None
+    if not len(old_values):
+        return "newly filled" if n_rows * len(new_values) / len(new) >= _EXPECTED_ROWS else None
     n_values = min(len(old_values), len(new_values))
     if n_values < _EXPECTED_ROWS:
         return None
@@ -113,6 +120,10 @@ def _finding(old: np.ndarray, new: np.ndarray, is_category: bool) -> str | None:
     old_sizes, new_sizes = (np.quantile(np.abs(v), [0.25, 0.75]) for v in (old_values, new_values))
     factors = new_sizes / old_sizes
     return "rescaled" if factors.min() > _RESCALED or factors.max() < 1 / _RESCALED else None
+
+
+def _among(column_kinds: ColumnKinds, names: list[Any]) -> ColumnKinds:
+    return {name: kind for name, kind in (column_kinds or {}).items() if name in names}
 
 
 def _shared_columns(*tables: Rows) -> list[Rows]:

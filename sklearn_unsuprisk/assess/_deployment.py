@@ -13,6 +13,8 @@ from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.proposals import Proposals, propose
 from sklearn_unsuprisk._posterior.sample import Drawn
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._table.reading import kinds_of_inputs
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels, labels_in, read_reference
 
@@ -31,7 +33,14 @@ class Deployment:
     """Checks the arguments, samples the new rows, and runs the model on them."""
 
     def __init__(
-        self, model: Any, X: Rows, y: Any, reference: Any, unlabeled_label: Any, random_state: Any
+        self,
+        model: Any,
+        X: Rows,
+        y: Any,
+        reference: Any,
+        unlabeled_label: Any,
+        column_kinds: ColumnKinds,
+        random_state: Any,
     ) -> None:
         (self.X,) = indexable(X)
         self.rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
@@ -42,8 +51,10 @@ class Deployment:
         self.model, self.classes = copy.view(), copy.classes
         self.codes = encode_labels(y, unlabeled_label, count_rows(self.X), self.classes)[1]
         self.drawn = Drawn.of(self.codes, MAX_ROWS, self.rng)
-        inputs = self.model.inputs(take_rows(self.X, self.drawn.rows))
-        self.seen = ModelSample.of(self.model, inputs, self.drawn, self.rng)
+        rows, self.column_kinds = take_rows(self.X, self.drawn.rows), column_kinds
+        inputs = self.model.inputs(rows)
+        kinds = kinds_of_inputs(column_kinds, rows, inputs)
+        self.seen = ModelSample.of(self.model, inputs, self.drawn, kinds, self.rng)
         self.reference = None if reference is None else read_reference(reference, self.classes)
         if self.reference is not None:
             self.seen.refer_to(*self.reference, self.rng)

@@ -44,11 +44,12 @@ class ShiftReport:
     columns : Series
         How far each column has moved, from 0 to 1, those with findings and then the furthest
         first: the largest change in the share of rows below some value, or at some level. Dates
-        and identifiers are left out. It is empty for texts, images and wide sparse rows.
+        count by their gaps alone, and identifiers not at all. It is empty for texts, images and
+        wide sparse rows.
 
     findings : Series
-        For each column with a plain fault: "empty", "mostly empty", "stuck", "new levels",
-        "opposite sign" or "rescaled".
+        For each column with a plain fault: "empty", "mostly empty", "newly filled", "stuck",
+        "new levels", "opposite sign" or "rescaled".
 
     shares : DataFrame
         A row for each class: its share now as "estimate", "low" and "high", and "before".
@@ -125,7 +126,7 @@ class ShiftReport:
             "all labels": "none, since every row is labeled",
             "guess": "rough, since the rows have drifted and none is labeled",
             "random labels": "95%, from labels that look like a random sample",
-            "picked labels": "approximate, since the labels don't look like a random sample",
+            "picked labels": "approximate, and blind to changes among rows unlike the labeled ones",
         }[self.basis]
         if self.labels_to_halve:
             lines["To halve them"] = f"label about {self.labels_to_halve:,} more rows"

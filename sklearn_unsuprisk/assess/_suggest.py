@@ -18,10 +18,11 @@ from sklearn_unsuprisk._posterior.label_sampling import designs
 from sklearn_unsuprisk._posterior.posterior import average
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.rows import sample_rows
-from sklearn_unsuprisk._validation import UNLABELED, Rows, split_labels
+from sklearn_unsuprisk._validation import UNLABELED, Rows, check_aligned, split_labels
 from sklearn_unsuprisk.assess._deployment import Deployment, frozen_proposals
 
 # The weight of a row that the model is sure of, beside its chance of being wrong.
@@ -41,6 +42,7 @@ def suggest_labels(
     unlabeled_label: Any = None,
     reference: tuple[Rows, ArrayLike] | None = None,
     goal: str = "tune",
+    column_kinds: ColumnKinds = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> np.ndarray:
     """Return the positions of the `n` unlabeled rows that are most worth labeling next.
@@ -74,6 +76,9 @@ def suggest_labels(
         rows, and more where the class is in doubt or rare. "measure" spreads them along
         the model's scores, and needs a trained model.
 
+    column_kinds : dict, default=None
+        How to read some columns, as in :class:`~sklearn_unsuprisk.D3REOutlierDetector`.
+
     random_state : int or RandomState, default=None
         Seeds the choice.
 
@@ -94,6 +99,7 @@ def suggest_labels(
         raise ValueError(f"goal must be 'tune' or 'measure', got {goal!r}.")
     if goal == "measure" and not is_ready(model):
         raise ValueError("goal='measure' needs a trained model.")
+    check_aligned(X, y=y)
     (X,) = indexable(X)
     is_labeled = np.zeros(count_rows(X), dtype=bool)
     if y is not None:
@@ -109,11 +115,13 @@ def suggest_labels(
     for part, size in zip(parts, map(len, np.array_split(range(n), n_parts)), strict=True):
         rows = np.r_[part[:SAMPLE_ROWS], sample_rows(np.flatnonzero(is_labeled), SAMPLE_ROWS, rng)]
         if not is_ready(model):
-            points = _coordinates(take_rows(X, rows), rng)
+            points = _coordinates(take_rows(X, rows), column_kinds, rng)
             picked.append(rows[_typical(points, 1.0, is_labeled[rows], size, rng)])
             continue
         labels, seed = None if y is None else take_rows(y, rows), rng.integers(2**31)
-        deployment = Deployment(model, take_rows(X, rows), labels, reference, unlabeled_label, seed)
+        deployment = Deployment(
+            model, take_rows(X, rows), labels, reference, unlabeled_label, column_kinds, seed
+        )
         picked.append(rows[_pick(deployment, size, goal)])
     return np.sort(np.concatenate(picked))
 
@@ -128,9 +136,9 @@ def _pick(deployment: Deployment, n: int, goal: str) -> np.ndarray:
     return deployment.drawn.rows[_typical(features, weights, is_known, n, deployment.rng)]
 
 
-def _coordinates(X: Rows, rng: np.random.Generator) -> np.ndarray:
+def _coordinates(X: Rows, column_kinds: ColumnKinds, rng: np.random.Generator) -> np.ndarray:
     rows = check_table(X)
-    table = Table.fit(rows)
+    table = Table.fit(rows, column_kinds)
     cells = table.read(rows)
     space = RowSpace.fit(table, cells, rng)
     return space.coordinates(space.columns(cells))

@@ -15,8 +15,9 @@ from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.label_sampling import LABEL_SAMPLINGS
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
-from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels
+from sklearn_unsuprisk._validation import UNLABELED, Rows, check_aligned, encode_labels
 
 
 def as_decision(logits: np.ndarray) -> np.ndarray:
@@ -59,6 +60,7 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         "loss": [StrOptions({"hinge", "exponential", "logistic"})],
         "unlabeled_label": [Real, str, type(pd.NA), None],
         "label_sampling": [StrOptions(LABEL_SAMPLINGS)],
+        "column_kinds": [Mapping, None],
         "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
@@ -103,6 +105,7 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         """
         return softmax(as_logits(self.decision_function(X)))
 
+    @process_safe()
     def score(
         self, X: Rows, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -127,6 +130,7 @@ class RiskClassifier(ClassifierMixin, TorchEstimator):
         score : float
             Higher is better.
         """
+        check_aligned(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         weights = check_sample_weight(sample_weight, np.zeros(len(predicted)))
         _, codes = encode_labels(y, self.unlabeled_label, len(predicted), self.classes_)

@@ -23,7 +23,9 @@ from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, labels_in, read_reference
@@ -83,6 +85,11 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
     loss : {"hinge", "exponential", "logistic"}, default="hinge"
         The margin loss whose risk is minimised.
+
+    column_kinds : dict, default=None
+        How to read some columns, such as ``{"zip": "category"}``. A kind is "number",
+        "category", "date" or "identifier", which is left out. A pair settles text with two
+        readings: ``("number", ",")`` or ``("date", "%d/%m/%Y")``.
 
     max_samples : int, default=20_000
         The offsets are set on a random sample of at most this many rows. The
@@ -196,6 +203,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         tune: str = "auto",
         last_layer: str | None = None,
         loss: str = "hinge",
+        column_kinds: ColumnKinds = None,
         max_samples: int = 20_000,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         lr: float | None = None,
@@ -215,6 +223,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         self.tune = tune
         self.last_layer = last_layer
         self.loss = loss
+        self.column_kinds = column_kinds
         self.max_samples = max_samples
         self.optimizer = optimizer
         self.lr = lr
@@ -264,6 +273,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 reference=None if reference is None else read_reference(reference, self.classes_),
                 label_sampling=self.label_sampling,
                 retrain=training,
+                column_kinds=self.column_kinds,
                 loss=self.loss,
                 max_samples=self.max_samples,
                 trainer=trainer,
@@ -359,6 +369,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         check_is_fitted(self)
         return self._tuned.tokenizer
 
+    @process_safe()
     def predict(self, X: Rows) -> np.ndarray:
         """Predict the class of each row.
 
@@ -377,6 +388,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             return np.ravel(self._tuned.model.predict(self._check_input(X, reset=False)))
         return super().predict(X)
 
+    @process_safe()
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Estimate the probability of each class.
 
@@ -401,6 +413,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         tuned = self._tuned
         return tuned.is_plain and tuned.layer is None and hasattr(tuned.model, method)
 
+    @process_safe()
     def decision_function(self, X: Rows) -> np.ndarray:
         """Return the logits or, for two classes, the log odds of ``classes_[1]``.
 
@@ -418,6 +431,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         rows = self._check_input(X, reset=False)
         return as_decision(self._tuned.logits(rows, self.mixed_precision))
 
+    @process_safe()
     def base_decision_function(self, X: Rows) -> np.ndarray:
         """Return what `decision_function` was before tuning.
 

@@ -25,6 +25,8 @@ _RIDGE, _SMOOTHNESS = 0.001, 0.1
 # Solutions within about this cost, that agree on this share of the rows, are averaged.
 _NEAR_TIE, _ALIKE = 0.03, 0.75
 _N_AXES = 20
+# Hard splits of many groups never settle, and needn't.
+_SPLIT_STEPS = 15
 # Groups that differ in spread always fit better, so they have to win by this factor.
 _SPREAD_MARGIN = 1.5
 
@@ -116,7 +118,7 @@ def _orders(sizes: np.ndarray, shares: np.ndarray) -> Iterator[np.ndarray]:
 def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return nearly hard memberships of the given shares."""
     sharp = clip_logits(scores) * (20 * np.sqrt(len(shares) - 1) / spread_of(scores))
-    return softmax(sharp + matching_offsets(sharp, shares))
+    return softmax(sharp + matching_offsets(sharp, shares, _SPLIT_STEPS))
 
 
 def _by_spread(

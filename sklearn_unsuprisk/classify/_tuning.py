@@ -18,6 +18,8 @@ from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.sample import Drawn
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._sklearn import take_rows
+from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._table.reading import kinds_of_inputs
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
 from sklearn_unsuprisk.classify._base import predicted_shares
@@ -62,6 +64,7 @@ class Tuning:
     label_sampling: str
     # None for a model that came trained.
     retrain: BaseTraining | None
+    column_kinds: ColumnKinds
     loss: str
     max_samples: int
     trainer: Trainer
@@ -156,10 +159,12 @@ class Tuning:
 
     def _see(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
         model = base.view(self.trainer.mixed_precision)
-        inputs = model.inputs(take_rows(self.X, self.drawn.rows))
+        rows = take_rows(self.X, self.drawn.rows)
+        inputs = model.inputs(rows)
         if earlier is not None and earlier.has_inputs(inputs):
             return replace(earlier, model=model, logits=model.logits(inputs))
-        seen = ModelSample.of(model, inputs, self.drawn, self.trainer.rng)
+        kinds = kinds_of_inputs(self.column_kinds, rows, inputs)
+        seen = ModelSample.of(model, inputs, self.drawn, kinds, self.trainer.rng)
         if self.reference is not None:
             seen.refer_to(*self.reference, self.trainer.rng)
         return seen

@@ -19,9 +19,10 @@ from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
 from sklearn_unsuprisk._sklearn import StrOptions
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Table, check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import Reservoir, add_rows, is_stale, mark_used
-from sklearn_unsuprisk._threads import one_blas_thread
+from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import (
@@ -93,6 +94,11 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         graph, starts any `module` from the best groups, and fits the offsets to
         `p0`. "published" is Algorithm 1 alone: it trains `module` (by default a
         two-layer perceptron) from its initial weights, with the threshold at zero.
+
+    column_kinds : dict, default=None
+        How to read some columns, such as ``{"zip": "category"}``. A kind is "number",
+        "category", "date" or "identifier", which is left out. A pair settles text with two
+        readings: ``("number", ",")`` or ``("date", "%d/%m/%Y")``.
 
     max_samples : int, default=50_000
         The offsets are set on a random sample of at most this many rows, and the built-in
@@ -195,6 +201,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         unlabeled_label: Any = None,
         label_sampling: str = "auto",
         strategy: str = "auto",
+        column_kinds: ColumnKinds = None,
         max_samples: int = 50_000,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         lr: float | None = None,
@@ -212,6 +219,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self.unlabeled_label = unlabeled_label
         self.label_sampling = label_sampling
         self.strategy = strategy
+        self.column_kinds = column_kinds
         self.max_samples = max_samples
         self.optimizer = optimizer
         self.lr = lr
@@ -403,7 +411,6 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self.slope_ = self.slope_ + share * (slope - self.slope_)
         self.threshold_ = self.threshold_ + share * (threshold - self.threshold_)
 
-    @one_blas_thread()
     def _map(
         self, function: Callable[[Rows], Any], X: Rows, table: Table, rows: np.ndarray | None = None
     ) -> np.ndarray:
@@ -411,7 +418,10 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         keeps_sparse = bool(self._features) or getattr(self.net_.module_, "accepts_sparse", False)
         size = min(batch_rows(X, keeps_sparse), 2048)
         numbers = np.arange(X.shape[0]) if rows is None else rows
-        return map_rows(lambda part: torch.as_tensor(function(table.take(X, part))), numbers, size)
+        with one_blas_thread(len(numbers)):
+            return map_rows(
+                lambda part: torch.as_tensor(function(table.take(X, part))), numbers, size
+            )
 
     def _inputs(self, cells: Rows) -> Rows:
         return cells if self._features is None else self._features.of_cells(cells)
@@ -439,6 +449,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         cut = np.average(parted, weights=weights) if np.ptp(groups) else 1.0
         return float(_TIE_BREAK * gain - cut / entropy(predicted_shares(logits)))
 
+    @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return the raw scores f(x); for two classes one, which is higher for ``classes_[1]``.
 

@@ -11,8 +11,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
-from sklearn_unsuprisk._validation import Rows, split_labels
+from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 
 _MAX_KEPT_SCORES = 20_000
@@ -155,6 +156,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         """
         return self._p_values_at(self.score_samples(X))
 
+    @process_safe()
     def score(
         self, X: Rows, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -181,6 +183,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         auroc : float
             Higher is better.
         """
+        check_aligned(X, y=y, sample_weight=sample_weight)
         scores = self.score_samples(X)
         weights = check_sample_weight(sample_weight, scores)
         if y is not None:

@@ -18,8 +18,9 @@ from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
 from sklearn_unsuprisk._table import reservoir
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
-from sklearn_unsuprisk._threads import one_blas_thread
+from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
@@ -91,6 +92,11 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         Number of networks, each of which leaves out one fold. None is 3, or 5 for tables
         if `blend` is False. 1 trains on all rows to the last epoch, as published; nothing
         is then held out, so p-values and the "auto" threshold are too strict.
+
+    column_kinds : dict, default=None
+        How to read some columns, such as ``{"zip": "category"}``. A kind is "number",
+        "category", "date" or "identifier", which is left out. A pair settles text with two
+        readings: ``("number", ",")`` or ``("date", "%d/%m/%Y")``.
 
     max_samples : int, default=10_000
         Training uses at most this many known rows, and as many unlabeled ones.
@@ -199,6 +205,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         blend: bool = True,
         correction: str | None = "ascent",
         n_folds: int | None = None,
+        column_kinds: ColumnKinds = None,
         max_samples: int = 10_000,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         lr: float | None = None,
@@ -218,6 +225,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         self.blend = blend
         self.correction = correction
         self.n_folds = n_folds
+        self.column_kinds = column_kinds
         self.max_samples = max_samples
         self.optimizer = optimizer
         self.lr = lr
@@ -441,6 +449,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         if self.module is not None:
             warnings.warn(f"{message} `module` is unused.", stacklevel=2)
 
+    @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return each row's score, which is higher for inliers.
 
@@ -457,7 +466,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         check_is_fitted(self)
         return self._map(self._score, check_like_fit(self, X))
 
-    @one_blas_thread()
+    @process_safe()
     def explain(self, X: Rows) -> pd.DataFrame:
         """Return each column's contribution to each row's score.
 
@@ -478,9 +487,10 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         """
         check_is_fitted(self)
         rows = check_like_fit(self, X) if count_rows(X) else X
-        return self._explainer(rows).contributions().set_axis(_index_of(X))
+        with one_blas_thread(count_rows(rows)):
+            return self._explainer(rows).contributions().set_axis(_index_of(X))
 
-    @one_blas_thread()
+    @process_safe()
     def review(
         self, X: Rows, *, fdr: float | None = None, n_explained: int | None = None
     ) -> pd.DataFrame:
@@ -530,7 +540,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         order = np.argsort(scores, kind="stable")
         order = order[q_values[order] <= (fdr or 1)]
         report = pd.DataFrame({"score": scores, "p_value": p_values, "q_value": q_values})
-        report = report.iloc[order].join(self._explainer(rows).blame(order[:n_explained]))
+        with one_blas_thread(len(scores)):
+            report = report.iloc[order].join(self._explainer(rows).blame(order[:n_explained]))
         return report.set_axis(_index_of(X)[order])
 
     def _explainer(self, X: Rows) -> Explainer:

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from sklearn_unsuprisk._images import check_images, read_image
 from sklearn_unsuprisk._sklearn import Interval
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import SavedEstimator, all_or_nothing, resolve_device
 from sklearn_unsuprisk._training.net import autocast
 from sklearn_unsuprisk._validation import Rows
@@ -112,6 +113,7 @@ class ImageEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SavedEstim
         self.n_features_out_ = self._encode(images, slice(0, 1)).shape[1]
         return self
 
+    @process_safe()
     def transform(self, X: Rows) -> np.ndarray:
         """Return each image's vector.
 

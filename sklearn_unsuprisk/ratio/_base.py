@@ -1,6 +1,6 @@
 """What the two density-ratio estimators share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._table.reading import Table
-from sklearn_unsuprisk._threads import threaded_map
+from sklearn_unsuprisk._threads import one_blas_thread, threaded_map
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, batch_rows
 from sklearn_unsuprisk._validation import Rows
@@ -34,6 +34,7 @@ class RatioEstimator(TorchEstimator):
         "loss": [StrOptions({"pu", "lsif", "ukl", "bkl"})],
         "correction": [StrOptions({"ascent", "clamp"}), None],
         "n_folds": [Interval(Integral, 1, None, closed="left"), None],
+        "column_kinds": [Mapping, None],
         "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
@@ -63,7 +64,8 @@ class RatioEstimator(TorchEstimator):
         starts = range(0, len(results), read)
         # A user's module may not be safe in threads, and a GPU has no use for them.
         is_on_cpu = str(self.device) == "cpu" or not torch.cuda.is_available()
-        with threaded_map(len(starts) if is_on_cpu and self.module is None else 1) as apply:
+        n_tasks = len(starts) if is_on_cpu and self.module is None else 1
+        with one_blas_thread(len(results)), threaded_map(n_tasks) as apply:
             list(apply(fill, starts))
         return results
 

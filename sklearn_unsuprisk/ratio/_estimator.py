@@ -16,12 +16,20 @@ from torch import nn
 
 from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups, recur_by_chance
 from sklearn_unsuprisk._sklearn import Interval, check_sample_weight
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._table.reservoir import add_rows
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, adamw
-from sklearn_unsuprisk._validation import UNLABELED, Rows, split_labels, warn_if_constant
+from sklearn_unsuprisk._validation import (
+    UNLABELED,
+    Rows,
+    check_aligned,
+    split_labels,
+    warn_if_constant,
+)
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._base import RatioEstimator
 from sklearn_unsuprisk.ratio._inputs import NetworkInput
@@ -66,6 +74,11 @@ class DensityRatioEstimator(RatioEstimator):
     n_folds : int, default=None
         Number of networks. None is 5 for tables and 3 otherwise. 1 trains on all rows to
         the last epoch and doesn't rescale, as published.
+
+    column_kinds : dict, default=None
+        How to read some columns, such as ``{"zip": "category"}``. A kind is "number",
+        "category", "date" or "identifier", which is left out. A pair settles text with two
+        readings: ``("number", ",")`` or ``("date", "%d/%m/%Y")``.
 
     max_samples : int, default=50_000
         Training uses at most this many rows of each sample.
@@ -157,6 +170,7 @@ class DensityRatioEstimator(RatioEstimator):
         upper_bound: float = 50.0,
         correction: str | None = "ascent",
         n_folds: int | None = None,
+        column_kinds: ColumnKinds = None,
         max_samples: int = 50_000,
         optimizer: Callable[..., torch.optim.Optimizer] | None = None,
         lr: float | None = None,
@@ -174,6 +188,7 @@ class DensityRatioEstimator(RatioEstimator):
         self.upper_bound = upper_bound
         self.correction = correction
         self.n_folds = n_folds
+        self.column_kinds = column_kinds
         self.max_samples = max_samples
         self.optimizer = optimizer
         self.lr = lr
@@ -267,6 +282,7 @@ class DensityRatioEstimator(RatioEstimator):
         rescaled = self._slope * self._log_ratio(output) + self._intercept
         return rescaled.clip(max=np.log(self._bound)) - self._log_mean
 
+    @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return the logarithm of the ratio.
 
@@ -298,6 +314,7 @@ class DensityRatioEstimator(RatioEstimator):
         """
         return np.exp(self.score_samples(X))
 
+    @process_safe()
     def score(
         self, X: Rows, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -321,6 +338,7 @@ class DensityRatioEstimator(RatioEstimator):
             Log-likelihood per row, with both samples weighted equally. Higher is better.
         """
         log_ratio = self.score_samples(X)
+        check_aligned(X, y=y, sample_weight=sample_weight)
         weights = check_sample_weight(sample_weight, log_ratio)
         if y is None:
             return float(np.average(log_ratio, weights=weights))

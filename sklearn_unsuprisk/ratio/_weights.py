@@ -4,25 +4,30 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
 from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups
-from sklearn_unsuprisk._table.encoding import Encoder
+from sklearn_unsuprisk._table.columns import IDENTIFIER
+from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Table, check_table
-from sklearn_unsuprisk._table.reservoir import stack_rows
+from sklearn_unsuprisk._table.two_tables import later_dates, shared_kinds, stack_tables
+from sklearn_unsuprisk._table.vectors import flatten
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 
+_N_PIXELS = 64
 
+
+@process_safe()
 def importance_weights(
     X_source: Rows,
     X_target: Rows,
     *,
+    column_kinds: ColumnKinds = None,
     return_effective_size: bool = False,
     device: str | torch.device = "cpu",
     random_state: int | np.random.RandomState | None = None,
@@ -41,6 +46,10 @@ def importance_weights(
 
     X_target : array-like, DataFrame or sparse matrix of shape (n_target, ...)
         Rows from where the model will be used, with the same columns.
+
+    column_kinds : dict, default=None
+        How to read some columns, as in :class:`~sklearn_unsuprisk.D3REOutlierDetector`.
+        Dates that only tell which sample is later are left out, unless they are named here.
 
     return_effective_size : bool, default=False
         Whether to return the effective sample size too.
@@ -76,17 +85,24 @@ def importance_weights(
     (1.0, 1)
     """
     source, target = check_table(X_source), check_table(X_target)
-    X = _stacked(source, target)
+    _check_same_columns(source, target)
+    X = stack_tables(source, target)
+    kinds = _kinds(X, source, target, column_kinds)
     is_target = np.arange(X.shape[0]) >= source.shape[0]
     ratio = DensityRatioEstimator(
-        numerator=True, device=device, random_state=random_state, verbose=verbose, **params
+        numerator=True,
+        column_kinds=kinds,
+        device=device,
+        random_state=random_state,
+        verbose=verbose,
+        **params,
     ).fit(X, is_target)
     weights = ratio.predict(X[: source.shape[0]])
     # The gain is at most log(2), which it reaches for samples that don't overlap at all.
     if (
         ratio.effective_sample_size_ < 0.02 * len(weights)
         or ratio.held_out_score_ > 0.6
-        or _forest_tells_apart(ratio._table, X, is_target)
+        or _forest_tells_apart(ratio, X, is_target)
     ):
         warnings.warn(
             "The samples barely overlap, so weighting can't make the source resemble the target. "
@@ -96,7 +112,7 @@ def importance_weights(
     return (weights, ratio.effective_sample_size_) if return_effective_size else weights
 
 
-def _stacked(source: Rows, target: Rows) -> Rows:
+def _check_same_columns(source: Rows, target: Rows) -> None:
     names = [list(getattr(X, "columns", [])) for X in (source, target)]
     if all(names) and names[0] != names[1]:
         raise ValueError(
@@ -107,24 +123,38 @@ def _stacked(source: Rows, target: Rows) -> Rows:
         raise ValueError(
             f"X_source has rows of shape {source.shape[1:]}, but X_target {target.shape[1:]}."
         )
-    if not any(names):
-        return stack_rows(source, target)
-    frames = (pd.DataFrame(X.toarray() if sparse.issparse(X) else X) for X in (source, target))
-    return pd.concat([frame.set_axis(range(frame.shape[1]), axis=1) for frame in frames])
 
 
-def _forest_tells_apart(table: Table, X: Rows, is_target: np.ndarray) -> bool:
+def _kinds(X: Rows, source: Rows, target: Rows, column_kinds: ColumnKinds) -> ColumnKinds:
+    kinds = shared_kinds(source, target, column_kinds)
+    table = Table.fit(X, kinds)
+    later = later_dates(table, source, target) if table.columns else []
+    return kinds if len(later) == len(table.kept) else dict.fromkeys(later, IDENTIFIER) | kinds
+
+
+def _forest_tells_apart(ratio: DensityRatioEstimator, X: Rows, is_target: np.ndarray) -> bool:
     """Whether the samples differ in a way too sharp for a smooth ratio, such as in their codes."""
     rng = np.random.default_rng(0)
     samples = [sample_rows(np.flatnonzero(own), 2000, rng) for own in (is_target, ~is_target)]
-    if table.columns is None or min(map(len, samples)) < 20:
+    if min(map(len, samples)) < 20:
         return False
     rows = np.concatenate(samples)
-    cells = table.take(X, rows)
-    encoded, labels = Encoder.fit(cells, table.is_category)(cells), is_target[rows]
+    cells, labels = ratio._cells(X, rows), is_target[rows]
+    features = _features(ratio._input(cells), rng)
     # Copies stay on one side, or the forest would recognise them.
     is_test = duplicate_groups(cells) % 2 == 1
     if len(set(zip(is_test, labels, strict=True))) < 4:
         return False
-    forest = RandomForestClassifier(50, random_state=0).fit(encoded[~is_test], labels[~is_test])
-    return bool(roc_auc_score(labels[is_test], forest.predict_proba(encoded[is_test])[:, 1]) > 0.98)
+    forest = RandomForestClassifier(50, random_state=0).fit(features[~is_test], labels[~is_test])
+    chances = forest.predict_proba(features[is_test])[:, 1]
+    return bool(roc_auc_score(labels[is_test], chances) > 0.98)
+
+
+def _features(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Return a table as it is. Of images, return some pixels, and how much neighbours differ."""
+    if rows.ndim == 2:
+        return rows
+    steps = [np.abs(np.diff(rows.astype(np.float32), axis=axis)) for axis in (-2, -1)]
+    roughness = [np.quantile(flatten(each), np.linspace(0.1, 1, 10), axis=1).T for each in steps]
+    pixels = sample_rows(rows[0].size, _N_PIXELS, rng)
+    return np.hstack([rows.reshape(len(rows), -1)[:, pixels], *roughness])

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
+from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._tokens import check_texts
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net, autocast
@@ -332,6 +333,7 @@ class CVDDOutlierDetector(CalibratedDetector):
             terms.append(self._vocabulary(word_sets(documents, self._vocabulary.stop_words)))
         return np.column_stack(terms) @ self._weights[:-1] + self._weights[-1]
 
+    @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:
         """Return each text's score, which is higher for normal texts.
 
