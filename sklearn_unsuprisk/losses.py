@@ -92,9 +92,11 @@ class UnsupervisedRiskLoss(nn.Module):
         if logits.shape[-1] < 2:
             raise ValueError(f"The risk needs at least 2 scores, got {logits.shape[-1]}.")
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        moments = []
-        for k, rows in enumerate(_groups(logits.detach(), self.shares)):
-            own = logits.gather(-1, rows.unsqueeze(-2).expand(*logits.shape[:-1], -1))
+        moments, groups = [], _groups(logits.detach(), self.shares)
+        # One gather for all, since the gradient of each is as large as the logits.
+        rows = torch.cat(groups, -1).unsqueeze(-2).expand(*logits.shape[:-1], -1)
+        by_group = logits.gather(-1, rows).split([group.shape[-1] for group in groups], -1)
+        for k, own in enumerate(by_group):
             margins = own[..., k : k + 1, :] - own
             mean = margins.mean(-1, keepdim=True)
             moments += [mean[..., 0], (margins - mean).square().mean(-1)]

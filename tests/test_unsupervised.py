@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,3 +171,13 @@ def test_partial_fit_after_fit_follows_a_drift():
     for chunk in np.split(X + 1, 8):
         model.partial_fit(chunk)
     assert before < 0.9 and model.score(X + 1, y) > 0.98
+
+
+def test_too_many_classes_need_a_label_each():
+    rng, y = np.random.default_rng(0), np.arange(1020) % 510
+    X = 3 * rng.normal(size=(510, 8))[y] + 0.1 * rng.normal(size=(1020, 8))
+    model = UnsupervisedRiskClassifier([1 / 510] * 510, unlabeled_label=-1, random_state=0)
+    with pytest.raises(ValueError, match="at most 500 classes"):
+        model.fit(X)
+    with warnings.catch_warnings(action="ignore"):
+        assert model.fit(X, np.where(np.arange(1020) < 510, y, -1)).score(X, y) > 0.9

@@ -15,7 +15,7 @@ from sklearn_unsuprisk._logits import matched, mixture_slope, softmax
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
 from sklearn_unsuprisk._posterior.problem import Problem
-from sklearn_unsuprisk._posterior.sample import Drawn, Sample
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Sample
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows
@@ -23,6 +23,9 @@ from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._heads import simplest_head
 from sklearn_unsuprisk.classify._search import find_groups
 from sklearn_unsuprisk.classify._warnings import warn_of_doubts
+
+# The search compares a sample of rows, and needs five of each group in it.
+_MAX_GROUPS = SAMPLE_ROWS // 5
 
 
 @dataclass
@@ -57,6 +60,11 @@ def fit_from_scratch(
     """
     codes, n_population = drawn.codes, drawn.n_population
     n_labeled_classes = len(np.unique(codes[drawn.labeled]))
+    if n_classes > _MAX_GROUPS and n_labeled_classes < n_classes and not only_space:
+        raise ValueError(
+            f"Without labels, at most {_MAX_GROUPS} classes can be found, but there are "
+            f"{n_classes}. Label a row of each class, or cluster the rows with KMeans."
+        )
     space = RowSpace.fit(table, cells, trainer.rng, is_blind=n_labeled_classes < 2)
     columns = space.columns(cells)
     sample = Sample(drawn, columns, space.coordinates(columns), n_classes)
@@ -70,15 +78,20 @@ def fit_from_scratch(
         guess = np.full(n_classes, 1 / n_classes)
         if n_labeled_classes > 1:
             guess = predicted_shares(problem.scores[:n_population])
+    found = Found(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
     if only_space:
-        return Found(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
+        return found
 
-    more = space.coordinates(space.columns(more_cells))
-    search = find_groups(sample, more, guess, loss, trainer)
-    groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
-    found = Found(Features(space), guess, search.evidence, history=search.history)
+    if n_classes <= _MAX_GROUPS:
+        more = space.coordinates(space.columns(more_cells))
+        search = find_groups(sample, more, guess, loss, trainer)
+        groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
+        found.evidence, found.history, sample.groups = (
+            search.evidence,
+            search.history,
+            softmax(groups),
+        )
     if n_labeled_classes:
-        sample.groups = softmax(groups)
         posterior = fit_posterior(problem, pose, label_sampling)
         warn_of_doubts(posterior, shares)
         targets, found.shares = posterior.probabilities, posterior.shares
