@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
@@ -38,6 +39,7 @@ def draw_frame(rng):
             "count": rng.integers(0, int(30 * size), n),
             "day": start + pd.to_timedelta(rng.integers(rng.choice([12, 700]), size=n), "D"),
             "time": start + pd.to_timedelta(rng.integers(10**6, size=n), "min"),
+            "wait": pd.to_timedelta(rng.integers(10**5, size=n), "s"),
             "shop": rng.choice(["north", "south", "web"], n),
             "code": pd.Categorical(rng.choice([7, 20, 315], n)),
             "rate": pd.Categorical(rng.choice([0.1, 0.19], n)),
@@ -66,6 +68,7 @@ AT_ANY_TIME = {
         written(lambda value: f"{value:,.3f} €".translate(EUROPEAN)),
         written(lambda value: f"({-value:.3f})" if value < 0 else f"{value:.3f}"),
         lambda values: values.astype(object),
+        written(lambda value: f"{abs(value):.3f}" + "-" * (value < 0)),
         lambda values: values.astype("Float64"),
     ],
     "count": [
@@ -82,7 +85,10 @@ AT_ANY_TIME = {
     "time": [
         *dates("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
         lambda values: values.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        lambda values: values.astype("datetime64[s]").astype(int),
+        lambda values: values.astype("datetime64[ms]").astype(int),
     ],
+    "wait": [written(str), written(pd.Timedelta.isoformat), lambda values: values.astype(object)],
     "shop": [lambda values: values.astype("category"), lambda values: values.astype("string")],
     "code": [lambda values: values.cat.reorder_categories(values.cat.categories[::-1])],
     "paid": [written(str), lambda values: values.astype(int), lambda values: values.astype(object)],
@@ -98,7 +104,11 @@ LATER = AT_ANY_TIME | {
 def respell(frame, spellings, rng):
     chosen = [name for name in spellings if rng.random() < 0.6]
     frame = frame.assign(**{name: rng.choice(spellings[name])(frame[name]) for name in chosen})
-    return check_table(as_polars(frame)) if rng.random() < 0.3 else frame
+    return check_table(rng.choice([as_polars, as_arrow, pd.DataFrame, pd.DataFrame])(frame))
+
+
+def as_arrow(frame):
+    return pa.RecordBatch.from_pandas(frame, preserve_index=False)
 
 
 def as_polars(frame):

@@ -59,6 +59,8 @@ def beside_a_number(values):
         ([f"{amount:.4f}" if amount > 0.5 else "unknown" for amount in AMOUNTS], "number"),
         (np.sort(rng.integers(18, 80, N)), "number"),
         ([f"C-{i}" for i in range(N)], "identifier"),
+        ([f"10.0.{i // 200}.{i % 200}" for i in range(N)], "identifier"),
+        ([f"{i // 60:02}:{i % 60:02}" for i in range(N)], "number"),
         ([None] * N, "empty"),
         ([np.nan] * N, "empty"),
         (["", " "] * 200, "empty"),
@@ -128,7 +130,16 @@ def test_a_batch_that_contradicts_the_order_of_day_and_month_raises():
 
 
 @pytest.mark.parametrize(
-    "values", [[f"{amount:.5f} kg" for amount in AMOUNTS], [[1, 2]] * N, [{"a": 1}] * N]
+    "values",
+    [
+        [f"{amount:.5f} kg" for amount in AMOUNTS],
+        [f"USD {amount:.5f}" for amount in AMOUNTS],
+        [f"{row}kg" for row in range(N)],
+        [f"[17/Jul/2025:12:{row // 60:02}:{row % 60:02}]" for row in range(N)],
+        DAYS.strftime("%d-%b-%y").tolist(),
+        [[1, 2]] * N,
+        [{"a": 1}] * N,
+    ],
 )
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_column_that_cant_be_read_is_named_and_can_be_left_out(values, frame):
@@ -174,6 +185,7 @@ def test_a_long_sorted_table_keeps_its_measurement_and_a_rarely_filled_column():
     ("values", "later", "message"),
     [
         (AMOUNTS, [f"{amount} kg" for amount in AMOUNTS], "a number in each row.*kg"),
+        (pd.to_timedelta(WHOLE, "s"), 1000 * WHOLE, "a duration in each row"),
         (DAYS, "soon", "a date in each row.*soon"),
         (LEVELS, np.char.upper(LEVELS), "levels such as .*'a'.*'A'"),
     ],

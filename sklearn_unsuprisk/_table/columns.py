@@ -6,13 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_unsuprisk._table.text import date_readings, days_since_1970, number_readings, settle
+from sklearn_unsuprisk._table.text import (
+    date_readings,
+    days_since_1970,
+    number_readings,
+    seconds,
+    settle,
+)
 
 NUMBER, CATEGORY, DATE, ONE_HOT = "number", "category", "date", "one-hot"
 IDENTIFIER, EMPTY = "identifier", "empty"
 
-# The formats of dates that are counted since 1970.
-PER_DAY = {"s": 86_400, "ms": 86_400_000}
+# Dates that are counted since 1970: in a given unit, or in the one that suits their size.
+PER_DAY, EPOCH = {"s": 86_400, "ms": 86_400_000}, "epoch"
+# The format of numbers that are lengths of time or times of day. They are read as seconds.
+DURATION = "duration"
 # The format of numbers that have shown no decimal mark, and no fraction either.
 WHOLE = "whole"
 _BLANKS = ["", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"]
@@ -23,25 +31,46 @@ def parse(
     column: pd.Series, kind: str, text_format: str | None, levels: list[str] | None = None
 ) -> np.ndarray:
     """Return float64 cells: numbers, days since 1970 or `level_keys`. Unreadable ones are gaps."""
-    if kind == DATE and column.dtype.kind == "M":
-        return days_since_1970(column, None)
-    if kind == DATE and text_format in PER_DAY:
-        return parse(column, NUMBER, None) / PER_DAY[text_format]
-    if kind == NUMBER and column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan)
-    if kind == NUMBER and column.dtype.kind == "m":
-        return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
+    if kind == NUMBER:
+        return _numbers(column, text_format)
+    if kind == DATE:
+        return _days(column, text_format)
     codes, texts = distinct_texts(column, kind)
-    if kind == CATEGORY:
-        values = level_keys(as_levels(texts, levels or []))
-    elif kind == NUMBER:
-        # Python's own spelling of a fraction needs no mark to be known.
-        is_pythons = text_format is None and not texts.str.contains(",").any()
-        mark = "." if is_pythons else text_format
-        values = settle(number_readings(texts), mark, texts, kind).values
-    else:
-        values = settle(date_readings(texts, text_format), text_format, texts, kind).values
-    return np.append(values, np.nan)[codes]
+    return np.append(level_keys(as_levels(texts, levels or [])), np.nan)[codes]
+
+
+def _numbers(column: pd.Series, text_format: str | None) -> np.ndarray:
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
+    if column.dtype.kind in "biuf" and text_format != DURATION:
+        return column.to_numpy(float, na_value=np.nan)
+    codes, texts = distinct_texts(column, NUMBER)
+    if text_format == DURATION:
+        return np.append(seconds(texts), np.nan)[codes]
+    # Python's own spelling of a fraction needs no mark to be known.
+    mark = "." if text_format is None and not texts.str.contains(",").any() else text_format
+    return np.append(settle(number_readings(texts), mark, texts, NUMBER).values, np.nan)[codes]
+
+
+def _days(column: pd.Series, text_format: str | None) -> np.ndarray:
+    if column.dtype.kind == "M":
+        return days_since_1970(column, None)
+    if text_format in PER_DAY:
+        return _numbers(column, None) / PER_DAY[text_format]
+    if text_format == EPOCH and column.dtype.kind in "iuf":
+        return epoch_days(_numbers(column, None))
+    codes, texts = distinct_texts(column, DATE)
+    known = None if text_format == EPOCH else text_format
+    days = settle(date_readings(texts, known), known, texts, DATE).values
+    counts = pd.to_numeric(texts[np.isnan(days)], errors="coerce").to_numpy(float)
+    # Smaller numbers may be days, or years.
+    days[np.isnan(days)] = epoch_days(np.where(np.abs(counts) > 1e8, counts, np.nan))
+    return np.append(days, np.nan)[codes]
+
+
+def epoch_days(counts: np.ndarray) -> np.ndarray:
+    """Return days, from seconds since 1970 or from a thousandth, millionth or billionth of them."""
+    return counts / 86_400 / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], np.abs(counts))
 
 
 def level_keys(texts: pd.Series) -> np.ndarray:
@@ -96,6 +125,7 @@ def _as_text(value: Any, kind: str) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     # With an exponent, a number that never was text has one reading.
+    value = value.decode(errors="replace") if isinstance(value, bytes) and kind == NUMBER else value
     return f"{value}e0" if kind == NUMBER and _is_plain_fraction(value) else str(value)
 
 

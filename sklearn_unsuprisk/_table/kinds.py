@@ -9,12 +9,14 @@ import pandas as pd
 from sklearn_unsuprisk._table.columns import (
     CATEGORY,
     DATE,
+    DURATION,
     EMPTY,
+    EPOCH,
     IDENTIFIER,
     NUMBER,
     ONE_HOT,
-    PER_DAY,
     distinct_texts,
+    epoch_days,
     is_blank,
 )
 from sklearn_unsuprisk._table.text import (
@@ -22,6 +24,7 @@ from sklearn_unsuprisk._table.text import (
     days_since_1970,
     either,
     number_readings,
+    seconds,
     settle,
 )
 
@@ -38,7 +41,10 @@ _EXPECTED_REPEATS = 10
 # From 2004 to 2036, in days since 1970.
 _RECENT = 12_700, 24_300
 _KINDS = NUMBER, CATEGORY, DATE, IDENTIFIER, EMPTY, ONE_HOT
-_SHORT_DATE, _WITH_UNIT = r"\d\d?([/-])\d\d?\1\d\d(?: .*)?", r"^[-+]?\d[\d.,]*\s*([^\d\s]{1,8})$"
+_SHORT_DATE = r"(?:\d\d?([/-])\d\d?\1|\d\d\.\d\d\.|\d\d?[- ]?[A-Z][A-Za-z]{2}[- ]?)\d\d(?: .*)?"
+# A fraction amid a few other signs, or a time. No id is written so.
+_MEASURED = r"\D{0,8}\d+(?:[.,]\d{3})*[.,]\d+\D{0,8}|.{0,20}\d:\d\d:\d\d.{0,16}"
+_WITH_UNIT = r"^[-+]?\d+\s*([^\d\s]{1,8})$"
 
 
 def read_column_kinds(column_kinds: ColumnKinds, names: Sequence[Hashable]) -> dict[int, Kind]:
@@ -65,10 +71,12 @@ def decide_kind(column: pd.Series, declared: str | None = None) -> Kind:
     """Return the kind of a column that isn't of plain numbers, and any format of its text."""
     if declared in (CATEGORY, IDENTIFIER, EMPTY):
         return declared, None
+    if declared == DATE and column.dtype.kind in "iuf" and column.abs().median() > 1e8:
+        return DATE, EPOCH
     if column.dtype.kind == "M":
         return DATE, None
     if column.dtype.kind in "biufm" and declared != DATE:
-        return NUMBER, None
+        return NUMBER, DURATION if column.dtype.kind == "m" else None
     codes, texts = distinct_texts(column, NUMBER)
     is_filled = ~is_blank(texts)
     texts, counts = texts[is_filled], np.bincount(codes[codes >= 0])[is_filled]
@@ -84,15 +92,18 @@ def decide_kind(column: pd.Series, declared: str | None = None) -> Kind:
             # What would otherwise be left out is kept as long as it may be a measurement.
             if is_read.any() if declared else share >= (0.5 if is_unique else _NEARLY_ALL):
                 return kind, settle(readings, None, texts, kind).text_format
+        if declared != DATE and np.mean(~np.isnan(seconds(texts))) >= _NEARLY_ALL:
+            return NUMBER, DURATION
         _reject_unread_measurements(texts, declared, is_unique)
     return IDENTIFIER if is_unique else CATEGORY, None
 
 
 def _reject_unread_measurements(texts: pd.Series, declared: str | None, is_unique: bool) -> None:
-    units = texts.str.extract(_WITH_UNIT, expand=False).value_counts()
+    n_with_unit = texts.str.extract(_WITH_UNIT, expand=False).value_counts().head(3).sum()
+    n_measured = n_with_unit + texts.str.fullmatch(_MEASURED).sum()
     if texts.str.fullmatch(_SHORT_DATE).mean() >= _NEARLY_ALL:
         found, setting = "dates in which any part could be the year", (DATE, "%d/%m/%y")
-    elif declared or (is_unique and units.head(3).sum() >= _NEARLY_ALL * len(texts)):
+    elif declared or (is_unique and n_measured >= _NEARLY_ALL * len(texts)):
         found, setting = f"values that can't be read as a {declared or NUMBER}", None
     else:
         return
@@ -106,10 +117,10 @@ def date_formats(cells: np.ndarray) -> list[str | None]:
     """Return how each column of numbers writes dates, if nearly all of them are recent ones."""
     formats: list[str | None] = [None] * cells.shape[1]
     needed = np.maximum(_NEARLY_ALL * np.sum(~np.isnan(cells), axis=0), MIN_ROWS)
-    for unit, per_day in PER_DAY.items():
-        is_recent = (cells > _RECENT[0] * per_day) & (cells < _RECENT[1] * per_day)
-        for position in np.flatnonzero(is_recent.sum(0) >= needed):
-            formats[position] = unit
+    for position in np.flatnonzero(np.sum(cells > 1e9, axis=0) >= needed):
+        days = epoch_days(cells[:, position])
+        is_recent = (days > _RECENT[0]) & (days < _RECENT[1])
+        formats[position] = EPOCH if is_recent.sum() >= needed[position] else None
     for position in np.flatnonzero(np.sum((cells > 19e6) & (cells < 21e6), axis=0) >= needed):
         codes, texts = distinct_texts(pd.Series(cells[:, position]), DATE)
         is_date = np.append(~np.isnan(days_since_1970(texts, "%Y%m%d")), False)[codes]

@@ -13,7 +13,15 @@ from sklearn.utils.validation import check_array, validate_data
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table import columns, kinds, one_hot
-from sklearn_unsuprisk._table.columns import CATEGORY, DATE, EMPTY, IDENTIFIER, NUMBER, ONE_HOT
+from sklearn_unsuprisk._table.columns import (
+    CATEGORY,
+    DATE,
+    DURATION,
+    EMPTY,
+    IDENTIFIER,
+    NUMBER,
+    ONE_HOT,
+)
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, sample_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
@@ -227,8 +235,10 @@ def _has_names(X: Rows) -> bool:
 
 def _from_arrow(column: Any) -> Any:
     """Return a column of polars or pyarrow as pandas holds it."""
-    values, dtype = column.to_numpy(), str(getattr(column, "dtype", None) or column.type)
-    if dtype.startswith(("Categorical", "Enum", "dictionary")):
+    if not hasattr(column, "dtype"):
+        return column.to_pandas()
+    values = column.to_numpy()  # polars' own conversion needs pyarrow
+    if str(column.dtype).startswith(("Categorical", "Enum")):
         return pd.Categorical(values)
     return values if values.ndim == 1 else list(values)
 
@@ -270,7 +280,9 @@ def _to_parse(X: Rows, typed: list[Column]) -> list[Column]:
         for column in typed
         if column.kind not in (IDENTIFIER, EMPTY)
         for position in column.sources
-        if column.kind in (CATEGORY, DATE) or not is_plain[position]
+        if column.kind in (CATEGORY, DATE)
+        or column.text_format == DURATION
+        or not is_plain[position]
     ]
 
 
@@ -345,7 +357,10 @@ def _change(values: pd.Series, column: Column) -> str | None:
     if column.levels is None:
         is_gap = np.isnan(column.parse(values))
         texts = _filled_texts(values[is_gap]) if np.sum(~is_gap) <= len(values) / 10 else ()
-        is_changed, before = len(texts) > np.sum(~is_gap), f"a {column.kind} in each row"
+        is_changed, before = (
+            len(texts) > np.sum(~is_gap),
+            f"a {DURATION if column.text_format == DURATION else column.kind} in each row",
+        )
     else:
         texts, levels = _filled_texts(values), pd.Series(column.levels, dtype=object)
         # In one cell, or among very many levels, an unknown one is nothing special.

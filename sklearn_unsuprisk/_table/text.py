@@ -27,6 +27,7 @@ def number_readings(texts: pd.Series) -> list[Reading]:
     """Read with a decimal point and with a decimal comma, without currency or percent signs."""
     bare = texts.str.lower().str.replace(r"[$€£¥%]", "", regex=True).str.strip()
     bare = bare.str.replace(r"^(?:[-\u2212]\s*|\((?=.*\)$))(.*?)\)?$", r"-\1", regex=True)
+    bare = bare.str.replace(r"^(\d.*\d)-$", r"-\1", regex=True)
     bare = bare.replace({"true": "1", "false": "0"})
     # Whoever writes 915 with no decimals doesn't write 1.820 with a zero that says nothing.
     has_hundreds = bare.str.fullmatch(r"-?[1-9]\d\d").any()
@@ -72,6 +73,15 @@ def days_since_1970(values: pd.Series, text_format: str | None) -> np.ndarray:
     dates = pd.to_datetime(values, format=text_format, errors="coerce", utc=True)
     moments = dates.dt.tz_localize(None).to_numpy("datetime64[ms]")
     return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
+
+
+def seconds(texts: pd.Series) -> np.ndarray:
+    """Return lengths of time or times of day, such as 1 days 09:30:00, PT5M or 09:30, or NaN."""
+    is_span = texts.str.contains(r"\d:\d\d|\d days?|^-?P\w*T\d")
+    spans = texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True).str.replace(
+        r"(days?),", r"\1", regex=True
+    )
+    return pd.to_timedelta(spans.where(is_span), errors="coerce").dt.total_seconds().to_numpy(float)
 
 
 def _has_two_orders(text_format: str) -> bool:
