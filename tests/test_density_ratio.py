@@ -92,3 +92,12 @@ def test_weights_for_a_lone_category(n_levels):
     )
     weights = importance_weights(*frames, random_state=0)
     assert np.average(source % 2, weights=weights) == pytest.approx(0.8, abs=0.05)
+
+
+def test_idle_columns_dont_hide_a_shift_in_a_small_sample():
+    means = []
+    for seed in range(3):
+        source, target = np.random.default_rng(seed).normal(size=(2, 400, 50))
+        weights = importance_weights(source, target + np.eye(50)[0], random_state=0)
+        means.append(np.average(source[:, 0], weights=weights))
+    assert np.mean(means) > 0.7

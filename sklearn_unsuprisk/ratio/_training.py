@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 import torch
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 from skorch.callbacks import Callback
 from torch import Tensor, nn
 
@@ -31,7 +31,8 @@ _IMAGE_RECIPE = Recipe(adamw(0.05), lr=3e-3, n_steps=1200, n_epochs=8, decays=Tr
 _MODULE_RECIPE = Recipe(adamw(0.01), lr=2e-3, n_steps=500, n_epochs=20, decays=True)
 _BATCH_SIZE = 64
 _WATCHED_ROWS = 4000
-_FEW_COLUMNS = 50
+# The columns that don't plainly differ count as this many at most; as fewer if they look idle.
+_FEW_COLUMNS, _IDLE_COLUMNS = 50, 3
 
 
 class TableSettings(NamedTuple):
@@ -134,7 +135,11 @@ def _emphasis(rows: np.ndarray, is_numerator: np.ndarray) -> np.ndarray:
     centred = is_first - is_first.mean()
     errors = np.abs(centred @ values) / (np.linalg.norm(centred) * values.std(0) + 1e-12)
     differs = errors.reshape(2, -1).max(0) > norm.isf(0.01 / values.shape[1])
-    return np.where(differs, 1, min(_FEW_COLUMNS / rows.shape[1], 1))
+    others = errors[: len(differs)][~differs]
+    are_idle = differs.any() and chi2.sf(others @ others, len(others)) > 0.01
+    return np.where(
+        differs, 1, min((_IDLE_COLUMNS if are_idle else _FEW_COLUMNS) / len(differs), 1)
+    )
 
 
 def mean_output(net: Net, inputs: Rows) -> np.ndarray:
