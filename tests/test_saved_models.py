@@ -143,6 +143,7 @@ def sample(path):
         return pickle.loads(gzip.decompress(path.read_bytes()))
 
 
+@pytest.mark.filterwarnings("ignore:No row is a finding")
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*-more.pkl.gz")), ids=lambda p: p.name)
 def test_an_old_format_gives_the_answers_of_its_release_also_when_saved_again(path):
     loaded, rows, answers = sample(path)
@@ -157,7 +158,10 @@ def test_an_old_format_gives_the_answers_of_its_release_also_when_saved_again(pa
             if name == "explain":
                 found = found(rows[0] if type(rows) is list else rows[:2])
             found = found(rows) if callable(found) else found
-            if np.asarray(expected).dtype.kind == "f":
+            if name == "review":
+                reviews = found.astype(object).to_dict("list"), expected
+                pd.testing.assert_frame_equal(*map(pd.DataFrame, reviews))
+            elif np.asarray(expected).dtype.kind == "f":
                 assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=name)
             else:
                 assert np.all(found == expected), name

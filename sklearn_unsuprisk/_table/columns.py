@@ -49,7 +49,13 @@ def _numbers(column: pd.Series, text_format: str | None) -> np.ndarray:
         return np.append(seconds(texts), np.nan)[codes]
     # Python's own spelling of a fraction needs no mark to be known.
     mark = "." if text_format is None and not texts.str.contains(",").any() else text_format
-    return np.append(settle(number_readings(texts), mark, texts, NUMBER).values, np.nan)[codes]
+    values = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
+    # Plain decimals need no second reading, unless whole hundreds suggest dots for thousands.
+    is_plain = is_blank(texts[np.isnan(values)]).all() and mark == "."
+    has_hundreds = texts[(np.abs(values) >= 100) & (np.abs(values) < 1000)].str.isdecimal().any()
+    if has_hundreds or not is_plain:
+        values = settle(number_readings(texts), mark, texts, NUMBER).values
+    return np.append(values, np.nan)[codes]
 
 
 def _days(column: pd.Series, text_format: str | None) -> np.ndarray:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._sklearn import take_rows
-from sklearn_unsuprisk._table import columns, kinds, one_hot
+from sklearn_unsuprisk._table import changes, columns, kinds, one_hot
 from sklearn_unsuprisk._table.columns import (
     CATEGORY,
     DATE,
@@ -53,6 +53,12 @@ class Column(Part):
     def parse(self, values: pd.Series) -> np.ndarray:
         """Return the cells of one of the user's columns."""
         return columns.parse(values, self.kind, self.text_format, self.levels)
+
+    def change(self, values: pd.Series) -> str | None:
+        """Say what the column held and now has, if nearly none of these values can be read."""
+        if self.levels is None:
+            return changes.of_values(values, self.kind, self.text_format)
+        return changes.of_levels(values, self.levels, len(self.levels) < _NAMED_LEVELS)
 
 
 @dataclass
@@ -129,7 +135,7 @@ class Table(Part):
     def warn_of_filled_columns(self, X: Rows) -> None:
         """Warn if a stream's chunk has values in a column that was left out as empty."""
         for column in self.columns or ():
-            if column.kind == EMPTY and len(_filled_texts(_column(X, column.sources[0]))):
+            if column.kind == EMPTY and len(changes.filled_texts(_column(X, column.sources[0]))):
                 warnings.warn(
                     f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
                     "so it is left out. Start the stream with rows that fill every column.",
@@ -138,13 +144,15 @@ class Table(Part):
 
     def warn_of_changed_columns(self, X: Rows) -> None:
         """Warn if whole columns have come back in a form that can't be read."""
-        changes = []
+        found, step = [], X.shape[0] // _CHECKED_ROWS + 1
         for column in _to_parse(X, self.kept):
-            values = _column(X, column.sources[0]).iloc[:: X.shape[0] // _CHECKED_ROWS + 1]
-            if change := _change(values, column):
-                changes.append(f"Column {values.name!r} held {change}.")
-        if changes:
-            warnings.warn(f"{' '.join(changes)} Pass the form given to `fit`.", stacklevel=4)
+            if column.kind == CATEGORY and X.shape[0] < kinds.MIN_ROWS:
+                continue  # in a few rows, an unknown level is nothing special
+            values = _column(X, column.sources[0], slice(None, None, step))
+            if change := column.change(values):
+                found.append(f"Column {values.name!r} held {change}.")
+        if found:
+            warnings.warn(f"{' '.join(found)} Pass the form given to `fit`.", stacklevel=4)
 
     def name_of(self, position: int) -> Any:
         """Return the name of one of the user's columns, or its position."""
@@ -258,10 +266,10 @@ def kinds_of_inputs(column_kinds: ColumnKinds, X: Rows, inputs: Rows) -> ColumnK
     return {name: kind for name, kind in column_kinds.items() if name in passed}
 
 
-def _column(X: Rows, position: int) -> pd.Series:
+def _column(X: Rows, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
     if isinstance(X, pd.DataFrame):
-        return X.iloc[:, position].reset_index(drop=True)
-    values = X[:, [position]].toarray().ravel() if sparse.issparse(X) else X[:, position]
+        return X.iloc[rows, position]
+    values = X[rows][:, [position]].toarray().ravel() if sparse.issparse(X) else X[rows, position]
     return pd.Series(values, name=position, dtype=float)
 
 
@@ -308,7 +316,7 @@ def _typed(values: pd.Series, position: int, kind: str | None, text_format: str 
         kind, text_format = kinds.decide_kind(values, kind)
     levels = columns.common_levels(values, _NAMED_LEVELS) if kind == CATEGORY else None
     column = Column(kind, [position], text_format, levels)
-    if kind in (NUMBER, DATE) and (change := _change(values, column)):
+    if kind in (NUMBER, DATE) and (change := column.change(values)):
         raise ValueError(f"column_kinds says that {values.name!r} holds {change}.")
     return column
 
@@ -327,17 +335,17 @@ def _refine_numbers(
         )
     for position in np.flatnonzero(is_open & ~np.any(cells % 1 > 0, axis=0)).tolist():
         found[position].text_format = found[position].text_format or columns.WHOLE
-    changes: dict[int, kinds.Kind] = {}
+    others: dict[int, kinds.Kind] = {}
     may_count = is_open & kinds.may_count_rows(cells[: 10 * kinds.MIN_ROWS])
     for position in np.flatnonzero(may_count).tolist():
-        if kinds.counts_rows(found[position].parse(_column(X, position).iloc[rows])):
-            changes[position] = IDENTIFIER, None
+        if kinds.counts_rows(found[position].parse(_column(X, position, rows))):
+            others[position] = IDENTIFIER, None
     for position, text_format in enumerate(kinds.date_formats(cells)):
         if text_format and is_open[position]:
-            changes[position] = DATE, text_format
-    if len(changes) < n_kept:  # or nothing would be left to measure
-        for position, change in changes.items():
-            found[position].kind, found[position].text_format = change
+            others[position] = DATE, text_format
+    if len(others) < n_kept:  # or nothing would be left to measure
+        for position, kind in others.items():
+            found[position].kind, found[position].text_format = kind
 
 
 def _with_runs(found: list[Column], numbers: np.ndarray) -> list[Column]:
@@ -345,34 +353,3 @@ def _with_runs(found: list[Column], numbers: np.ndarray) -> list[Column]:
     for run, off, on in reversed(one_hot.find_runs(numbers)):
         found[run] = [Column(ONE_HOT, list(range(run.start, run.stop)), off=off, on=on)]
     return found
-
-
-def _filled_texts(values: pd.Series) -> pd.Series:
-    texts = columns.distinct_texts(values, CATEGORY)[1]
-    return texts[~columns.is_blank(texts)]
-
-
-def _change(values: pd.Series, column: Column) -> str | None:
-    """Say what a column was and is, if nearly none of its values can be read."""
-    if column.levels is None:
-        is_gap = np.isnan(column.parse(values))
-        texts = _filled_texts(values[is_gap]) if np.sum(~is_gap) <= len(values) / 10 else ()
-        is_changed, before = (
-            len(texts) > np.sum(~is_gap),
-            f"a {DURATION if column.text_format == DURATION else column.kind} in each row",
-        )
-    else:
-        texts, levels = _filled_texts(values), pd.Series(column.levels, dtype=object)
-        # In one cell, or among very many levels, an unknown one is nothing special.
-        is_changed = (
-            values.count() >= kinds.MIN_ROWS
-            and len(texts) > 0
-            and not columns.as_levels(texts, column.levels).isin(levels).any()
-            and (len(levels) < _NAMED_LEVELS or _folded(texts).isin(_folded(levels)).any())
-        )
-        before = f"levels such as {column.levels[:3]}"
-    return f"{before}, but has {list(texts)[:3]}" if is_changed else None
-
-
-def _folded(texts: pd.Series) -> pd.Series:
-    return texts.str.strip().str.casefold()

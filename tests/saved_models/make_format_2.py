@@ -10,18 +10,28 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import make_moons
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from support import blobs, documents, few_labels, first_labels, many_blobs, small_net, trained
+from support import (
+    blobs,
+    documents,
+    few_labels,
+    first_labels,
+    many_blobs,
+    raw_table,
+    small_net,
+    trained,
+)
 
 import sklearn_unsuprisk as released
 
 METHODS = ["score_samples", "decision_function", "base_decision_function", "predict"]
-METHODS += ["predict_proba"]
+METHODS += ["predict_proba", "p_values"]
 ATTRIBUTES = ["p0_", "slope_", "threshold_", "action_", "changed_share_", "classes_"]
 
 X, y = blobs(120)
@@ -52,11 +62,30 @@ def classifiers():
     yield "streamed-classifier", Classifier(0.3).partial_fit(X[:60]).partial_fit(X[60:]), X
 
 
+def detectors():
+    Detector = partial(released.D3REOutlierDetector, random_state=0)
+    table, known = raw_table(many), (groups < 2) & (np.arange(120) < 80)
+    table = table.assign(day=table["day"].dt.strftime("%d/%m/%Y"), paid=pd.Categorical(groups > 0))
+    dirty = table.copy()
+    dirty.loc[0, "x2"], dirty.loc[1, "shop"], dirty.loc[2, "x3"] = 900, "nort", np.nan
+    dirty = dirty.astype({"paid": bool})
+    yield "blind-detector", Detector().fit(table), dirty
+    yield "known-detector", Detector().fit(table, known_inlier=known), dirty
+    yield "pure-detector", Detector(blend=False).fit(X, known_inlier=y == 1), X
+    stream = Detector().partial_fit(X[:60], known_inlier=y[:60] == 1).partial_fit(X[60:])
+    yield "streamed-detector", stream, X
+
+
 def answers(model, rows):
     found = {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
+    if hasattr(model, "review"):
+        found["explain"] = model.explain(rows[:2]).to_numpy()
+        found["review"] = model.review(rows).astype(object).to_dict("list")
     return found | {name: getattr(model, name) for name in ATTRIBUTES if hasattr(model, name)}
 
 
-for name, model, rows in classifiers():
-    saved = pickle.dumps((model, rows[:12], answers(model, rows[:12])))
+for name, model, rows in (*classifiers(), *detectors()):
+    # A pickled frame would need this version of pandas.
+    plain = rows[:12].to_dict("list") if isinstance(rows, pd.DataFrame) else rows[:12]
+    saved = pickle.dumps((model, plain, answers(model, rows[:12])))
     Path(sys.argv[1], f"{name}-2-more.pkl.gz").write_bytes(gzip.compress(saved, mtime=0))
