@@ -239,6 +239,16 @@ def test_a_column_that_is_empty_in_one_frame_is_a_change(values):
         assert assess_shift(SERVICE, new, reference=(old, y)).findings["day"] == finding
 
 
+def test_later_ids_of_a_large_reference_are_no_drift():
+    X, y = blobs(22_000, p0=0.5, n_features=2, distance=2)
+    ids = np.cumsum(np.random.default_rng(0).integers(1, 100, 22_000))
+    log = pd.DataFrame({"order": ids, "x": X[:, 0], "p": 1 / (1 + np.exp(1.4 - X.sum(1)))})
+    reference = log[:20_000], y[:20_000]
+    assert (
+        assess_shift(SERVICE, log[20_000:], reference=reference, random_state=0).action == "leave"
+    )
+
+
 def test_weights_keep_the_levels_of_categories_that_differ():
     rng = np.random.default_rng(0)
     codes, chances = rng.permutation(40), np.r_[0, np.tile([4, 1], 20)[:39]]

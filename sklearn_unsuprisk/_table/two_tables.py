@@ -19,7 +19,8 @@ def shared_kinds(first: Rows, second: Rows, column_kinds: ColumnKinds) -> dict[A
     shared = {}
     for name in own.keys() & other.keys():
         kinds = own[name], other[name]
-        if kinds == (IDENTIFIER, IDENTIFIER):  # row numbers repeat once they are stacked
+        # Row numbers repeat once they are stacked.
+        if kinds in ((IDENTIFIER, IDENTIFIER), (IDENTIFIER, NUMBER)):
             shared[name] = IDENTIFIER
         elif kinds[0] == CATEGORY or kinds in ((IDENTIFIER, CATEGORY), (EMPTY, CATEGORY)):
             shared[name] = CATEGORY

@@ -8,6 +8,8 @@ import pandas as pd
 
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
+from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import DATE, ONE_HOT
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Column, Table, check_table, column_names, table_of
@@ -43,15 +45,19 @@ class Columns:
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
     ) -> "Columns":
-        """Read both as the old rows suggest where they can, since the new ones may be broken."""
+        """Read both as the old rows suggest where they can, since the new ones may be broken.
+
+        All of the shuffled old rows decide the kinds, and a sample of them is compared.
+        """
+        compared = slice(SAMPLE_ROWS)
         table = table_of(old, _among(column_kinds, column_names(old)) if column_kinds else None)
         if table is None or (table.columns is None and len(table.row_shape) > 1):
-            cells = [seen.cells(seen.model.inputs(X)) for X in (old, new)]
+            cells = [seen.cells(seen.model.inputs(X)) for X in (take_rows(old, compared), new)]
             return cls._encoded(None, cells, seen.space.table, rng)
         old, new = _shared_columns(old, new)
         kinds = shared_kinds(old, new, _among(column_kinds, column_names(old)))
         table = Table.fit(old, kinds)
-        cells = [table.read(part) for part in (old, new)]
+        cells = [table.take(old, compared), table.read(new)]
         is_date = [column.kind == DATE and len(table.kept) > 1 for column in table.kept]
         for part in cells if table.columns else ():
             # New rows are later, and that is no drift. Nor is a change of precision.

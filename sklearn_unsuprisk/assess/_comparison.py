@@ -39,7 +39,7 @@ class Comparison:
         rows = sample_rows(len(codes), MAX_ROWS, rng)
         self.old_codes, self.old = codes[rows], deployment.answers(take_rows(X_old, rows))
         self.columns = Columns.of(
-            take_rows(X_old, rows[:SAMPLE_ROWS]),
+            take_rows(X_old, rows),
             take_rows(deployment.X, drawn.rows[: drawn.n_population]),
             deployment.seen,
             deployment.column_kinds,
