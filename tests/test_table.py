@@ -123,6 +123,11 @@ def test_text_with_two_readings_raises_until_the_user_settles_it(texts, message,
     assert cells[0, 1] == table.read(frame[:1])[0, 1] == first
 
 
+def test_a_declared_format_comes_before_any_guess():
+    frame = beside_a_number(np.resize(["1970-03-01", "1970-04-01", " "], N))
+    assert_array_equal(read(frame, {"it": ("date", "%Y-%d-%m")})[1][:3, 1], [2, 3, np.nan])
+
+
 def test_a_batch_that_contradicts_the_order_of_day_and_month_raises():
     table, _ = read(beside_a_number(DAYS.strftime("%m/%d/%Y")))
     with pytest.raises(ValueError, match="two ways"):

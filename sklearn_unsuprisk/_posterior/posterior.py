@@ -84,7 +84,7 @@ class Posterior:
         distances = _beyond_labeled(np.log(own + 1e-6), self.problem.labeled)
         # The evidence against it comes from other rows, and counts half.
         trust = 1 / (1 + np.sqrt(unchanged) * np.expm1(_ODDS_PER_NAT * distances))
-        return own + trust * (mean - own)
+        return trust * mean + (1 - trust) * own
 
     @property
     def shares(self) -> np.ndarray:

@@ -130,8 +130,8 @@ def _as_text(value: Any, kind: str) -> str:
     # A gap turns a column of whole numbers into floats.
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    # With an exponent, a number that never was text has one reading.
     value = value.decode(errors="replace") if isinstance(value, bytes) and kind == NUMBER else value
+    # With an exponent, a number that never was text has one reading.
     return f"{value}e0" if kind == NUMBER and _is_plain_fraction(value) else str(value)
 
 

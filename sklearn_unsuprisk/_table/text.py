@@ -12,6 +12,7 @@ from pandas.tseries.api import guess_datetime_format
 _N_PATTERNS, _N_EXAMPLES = 30, 2
 # A reading is in doubt if the other has this part of its support.
 _RIVAL = 0.1
+_DAY_AND_MONTH = r"^%[dm](\W+)%[dm]"
 
 
 class Reading(NamedTuple):
@@ -53,18 +54,17 @@ def date_readings(texts: pd.Series, known: str | None = None) -> list[Reading]:
     examples = examples.str.replace(r"(?i)\d\d?(:[\d:]+ ?)[ap]m", r"09\1AM", regex=True)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the day's place
         guesses = examples.map(guess_datetime_format)
-    formats = [known, *guesses.dropna().unique()]
+    guessed = [each for each in guesses.dropna().unique() if "%Y" in each]
+    iso = days_since_1970(texts.where(texts.str.match(r"\d{4}-\d\d-")), "ISO8601")
     readings = []
-    for first, second in ("md", "dm"):
-        own = dict.fromkeys(
-            re.sub(r"^%[dm](\W+)%[dm]", rf"%{first}\1%{second}", each)
-            for each in formats
-            if each and "%y" in each.lower()
-        )
-        days = days_since_1970(texts.where(texts.str.match(r"\d{4}-\d\d-")), "ISO8601")
-        for each in own:
+    for order in (r"%m\1%d", r"%d\1%m"):
+        formats = [re.sub(_DAY_AND_MONTH, order, each) for each in (known, *guessed) if each]
+        days = np.full(len(texts), np.nan)
+        for each in dict.fromkeys(formats):
             days[np.isnan(days)] = days_since_1970(texts[np.isnan(days)], each)
-        readings.append(Reading(max(own, key=_has_two_orders, default=None), days))
+        # Only a format with two orders tells the readings apart.
+        main = max(formats, key=lambda each: bool(re.match(_DAY_AND_MONTH, each)), default=None)
+        readings.append(Reading(main, np.where(np.isnan(days), iso, days)))
     return readings
 
 
@@ -78,14 +78,9 @@ def days_since_1970(values: pd.Series, text_format: str | None) -> np.ndarray:
 def seconds(texts: pd.Series) -> np.ndarray:
     """Return lengths of time or times of day, such as 1 days 09:30:00, PT5M or 09:30, or NaN."""
     is_span = texts.str.contains(r"\d:\d\d|\d days?|^-?P\w*T\d")
-    spans = texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True).str.replace(
-        r"(days?),", r"\1", regex=True
-    )
+    spans = texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+    spans = spans.str.replace(r"(days?),", r"\1", regex=True)
     return pd.to_timedelta(spans.where(is_span), errors="coerce").dt.total_seconds().to_numpy(float)
-
-
-def _has_two_orders(text_format: str) -> bool:
-    return bool(re.match(r"%[dm]\W+%[dm]", text_format))
 
 
 def either(readings: list[Reading]) -> np.ndarray:
@@ -99,6 +94,7 @@ def settle(readings: list[Reading], known: str | None, texts: pd.Series, kind: s
     has_first, has_second = ~np.isnan(first.values), ~np.isnan(second.values)
     support = np.sum([has_first & ~has_second, has_second & ~has_first], axis=1)
     support += [first.n_hints, second.n_hints]
+    # A mark, or a date format's first field, says which reading it belongs to.
     is_known = [
         bool(known and own and own[:2] == known[:2]) and first.text_format != second.text_format
         for own in (first.text_format, second.text_format)

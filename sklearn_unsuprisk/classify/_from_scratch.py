@@ -86,11 +86,8 @@ def fit_from_scratch(
         more = space.coordinates(space.columns(more_cells))
         search = find_groups(sample, more, guess, loss, trainer)
         groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
-        found.evidence, found.history, sample.groups = (
-            search.evidence,
-            search.history,
-            softmax(groups),
-        )
+        found.evidence, found.history = search.evidence, search.history
+        sample.groups = softmax(groups)
     if n_labeled_classes:
         posterior = fit_posterior(problem, pose, label_sampling)
         warn_of_doubts(posterior, shares)
