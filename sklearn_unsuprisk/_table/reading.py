@@ -88,9 +88,10 @@ class Table(Part):
             values = values if values.notna().any() else _column(X, position).dropna()
             found[position] = _typed(values, position, *declared.get(position, (None, None)))
         is_open = np.array([c.kind == NUMBER and c.sources[0] not in declared for c in found])
-        _refine_numbers(found, is_open, _parse(sample, found), X, rows)
+        cells = _parse(sample, found)
+        _refine_numbers(found, is_open, cells, X, rows)
         is_open &= [column.kind == NUMBER for column in found]
-        found = _with_runs(found, np.where(is_open, _parse(sample, found), np.nan))
+        found = _with_runs(found, np.where(is_open, cells, np.nan))
         return cls([X.shape[1]], list(X.columns) if isinstance(X, pd.DataFrame) else None, found)
 
     @classmethod
@@ -263,7 +264,12 @@ def kinds_of_inputs(column_kinds: ColumnKinds, X: Rows, inputs: Rows) -> ColumnK
         return None
     passed = column_names(inputs) if _has_names(inputs) or inputs is X else []
     kinds.read_column_kinds(column_kinds, column_names(X) + passed)
-    return {name: kind for name, kind in column_kinds.items() if name in passed}
+    return kinds_among(column_kinds, passed)
+
+
+def kinds_among(column_kinds: ColumnKinds, names: list[Any]) -> ColumnKinds:
+    """Return the kinds of the named columns."""
+    return {name: kind for name, kind in (column_kinds or {}).items() if name in names}
 
 
 def _column(X: Rows, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
@@ -312,11 +318,12 @@ def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
 
 def _typed(values: pd.Series, position: int, kind: str | None, text_format: str | None) -> Column:
     """Decide whatever of a column's kind and format the user has left open."""
+    is_declared = kind is not None
     if text_format is None or kind is None:
         kind, text_format = kinds.decide_kind(values, kind)
     levels = columns.common_levels(values, _NAMED_LEVELS) if kind == CATEGORY else None
     column = Column(kind, [position], text_format, levels)
-    if kind in (NUMBER, DATE) and (change := column.change(values)):
+    if is_declared and kind in (NUMBER, DATE) and (change := column.change(values)):
         raise ValueError(f"column_kinds says that {values.name!r} holds {change}.")
     return column
 

@@ -12,7 +12,14 @@ from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import DATE, ONE_HOT
 from sklearn_unsuprisk._table.kinds import ColumnKinds
-from sklearn_unsuprisk._table.reading import Column, Table, check_table, column_names, table_of
+from sklearn_unsuprisk._table.reading import (
+    Column,
+    Table,
+    check_table,
+    column_names,
+    kinds_among,
+    table_of,
+)
 from sklearn_unsuprisk._table.reservoir import stack_rows
 from sklearn_unsuprisk._table.two_tables import shared_kinds
 from sklearn_unsuprisk._validation import Rows
@@ -50,12 +57,12 @@ class Columns:
         All of the shuffled old rows decide the kinds, and a sample of them is compared.
         """
         compared = slice(SAMPLE_ROWS)
-        table = table_of(old, _among(column_kinds, column_names(old)) if column_kinds else None)
+        table = table_of(old, column_kinds and kinds_among(column_kinds, column_names(old)))
         if table is None or (table.columns is None and len(table.row_shape) > 1):
             cells = [seen.cells(seen.model.inputs(X)) for X in (take_rows(old, compared), new)]
             return cls._encoded(None, cells, seen.space.table, rng)
         old, new = _shared_columns(old, new)
-        kinds = shared_kinds(old, new, _among(column_kinds, column_names(old)))
+        kinds = shared_kinds(old, new, kinds_among(column_kinds, column_names(old)))
         table = Table.fit(old, kinds)
         cells = [table.take(old, compared), table.read(new)]
         is_date = [column.kind == DATE and len(table.kept) > 1 for column in table.kept]
@@ -126,10 +133,6 @@ def _finding(old: np.ndarray, new: np.ndarray, is_category: bool) -> str | None:
     old_sizes, new_sizes = (np.quantile(np.abs(v), [0.25, 0.75]) for v in (old_values, new_values))
     factors = new_sizes / old_sizes
     return "rescaled" if factors.min() > _RESCALED or factors.max() < 1 / _RESCALED else None
-
-
-def _among(column_kinds: ColumnKinds, names: list[Any]) -> ColumnKinds:
-    return {name: kind for name, kind in (column_kinds or {}).items() if name in names}
 
 
 def _shared_columns(*tables: Rows) -> list[Rows]:

@@ -122,9 +122,8 @@ class Comparison:
     def held_out(self) -> tuple[Answers, np.ndarray]:
         """Answers for old rows that weren't trained on, and those rows' classes."""
         if self.has_seen_reference:
-            return Answers(self.stand_in.old.argmax(1), self.stand_in.old), self.old_codes[
-                :SAMPLE_ROWS
-            ]
+            logits = self.stand_in.old
+            return Answers(logits.argmax(1), logits), self.old_codes[:SAMPLE_ROWS]
         return self.old, self.old_codes
 
     @property
