@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from sklearn_unsuprisk import DensityRatioEstimator, importance_weights
@@ -101,3 +102,10 @@ def test_idle_columns_dont_hide_a_shift_in_a_small_sample():
         weights = importance_weights(source, target + np.eye(50)[0], random_state=0)
         means.append(np.average(source[:, 0], weights=weights))
     assert np.mean(means) > 0.7
+
+
+def test_weights_for_a_module_whose_rows_have_one_channel():
+    source, target = np.random.default_rng(0).normal(size=(2, 100, 1, 6))
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, 1))
+    weights = importance_weights(source, target, module=module, max_epochs=2, random_state=0)
+    assert weights.mean() == pytest.approx(1)

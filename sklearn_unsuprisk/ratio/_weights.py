@@ -13,7 +13,6 @@ from sklearn_unsuprisk._table.columns import IDENTIFIER
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._table.two_tables import later_dates, shared_kinds, stack_tables
-from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
@@ -154,7 +153,12 @@ def _features(rows: Rows, rng: np.random.Generator) -> Rows:
     """Return a table as it is. Of images, return some pixels, and how much neighbours differ."""
     if rows.ndim == 2:
         return rows
-    steps = [np.abs(np.diff(rows.astype(np.float32), axis=axis)) for axis in (-2, -1)]
-    roughness = [np.quantile(flatten(each), np.linspace(0.1, 1, 10), axis=1).T for each in steps]
     pixels = sample_rows(rows[0].size, _N_PIXELS, rng)
-    return np.hstack([rows.reshape(len(rows), -1)[:, pixels], *roughness])
+    return np.array([np.r_[image.ravel()[pixels], _roughness(image)] for image in rows])
+
+
+def _roughness(image: np.ndarray) -> np.ndarray:
+    """Return the deciles of the steps between neighbours, along each of the last two axes."""
+    axes = [axis for axis in (-2, -1) if image.shape[axis] > 1]
+    steps = (np.abs(np.diff(image.astype(np.float32), axis=axis)) for axis in axes)
+    return np.ravel([np.quantile(each, np.linspace(0.1, 1, 10)) for each in steps])
