@@ -70,7 +70,7 @@ class Shift:
 def models(width: int) -> Iterator[tuple[str, Pipeline]]:
     is_wide, seed = width > 100, options.seed
     for kind, last in {
-        "logistic": LogisticRegression(C=0.1 if is_wide else 1, max_iter=300),
+        "logistic": LogisticRegression(alpha=10 if is_wide else 1, max_iter=300),
         "boosting": HistGradientBoostingClassifier(
             max_iter=40, max_depth=4, max_bins=63, max_features=0.1 if is_wide else 1.0
         ),

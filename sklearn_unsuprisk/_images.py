@@ -32,7 +32,7 @@ def check_images(X: Rows) -> list[Any]:
     return images
 
 
-def read_image(source: Any, row: int | None = None) -> "Image":
+def read_image(source: Any, row: int | None = None) -> Image:
     """Return an upright RGB image. Errors name the file and any `row`."""
     pillow = import_extra("PIL.Image", "image")
     try:
@@ -47,7 +47,7 @@ def read_image(source: Any, row: int | None = None) -> "Image":
         raise ValueError(f"Cannot read {name}{place}: {error}") from error
 
 
-def _as_rgb(image: "Image") -> "Image":
+def _as_rgb(image: Image) -> Image:
     from PIL import Image, ImageOps
 
     image = ImageOps.exif_transpose(image)
@@ -59,7 +59,7 @@ def _as_rgb(image: "Image") -> "Image":
     return image.convert("RGB")
 
 
-def _from_array(source: Any) -> "Image":
+def _from_array(source: Any) -> Image:
     from PIL import Image
 
     pixels = np.asarray(source)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-Prior: TypeAlias = float | Sequence[float] | np.ndarray | Mapping[Any, float] | pd.Series
+type Prior = float | Sequence[float] | np.ndarray | Mapping[Any, float] | pd.Series
 
 # Shares are often rounded to two digits each.
 _ROUNDING = 0.005

@@ -73,6 +73,6 @@ class TokenizedTexts:
         order, start = np.argsort(-lengths, kind="stable"), 0
         budget = _TOKENS_PER_BATCH * (16 if self.device.type == "cuda" else 1)
         while start < len(order):
-            rows = order[start : start + max(budget // max(lengths[order[start]], 1), 1)]
+            rows = order[start : start + max(budget // max(int(lengths[order[start]]), 1), 1)]
             yield rows, self(rows)
             start += len(rows)

@@ -1,7 +1,7 @@
 """X, y and the markers of what is known about each row, checked once."""
 
 import warnings
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from sklearn_unsuprisk._sklearn import count_rows
 
 # Rows as users hold them, or checked: an array or a CSR matrix.
-Rows: TypeAlias = Any
+type Rows = Any
 
 UNLABELED = -1
 

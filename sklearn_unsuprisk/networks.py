@@ -191,4 +191,4 @@ class _ResidualBlock(nn.Module):
 
 def _use_channels_last(network: nn.Module) -> None:
     # The faster layout on CPUs and tensor cores; inputs follow the weights.
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)

@@ -99,7 +99,7 @@ def test_labels_turn_a_boundary_that_has_moved():
 
 
 def test_a_timid_model_is_not_swamped_by_the_prior():
-    timid = LogisticRegression(C=1e-4).fit(*blobs(p0=0.5))
+    timid = LogisticRegression(alpha=1e4).fit(*blobs(p0=0.5))
     X, y = blobs(2000, p0=0.85, seed=1)
     assert tune(timid, X, p0=0.85).score(X, y) > 0.98
 
@@ -108,7 +108,7 @@ def test_a_timid_base_trained_at_the_right_prior_is_still_moved():
     X, y = blobs(2000, p0=0.8)
     labels = np.where(np.arange(2000) < 100, y, -1)
     settings = {"p0": np.mean(y[:100] == 0), "unlabeled_label": -1, "random_state": 0}
-    tuned = PostTunedClassifier(LogisticRegression(C=1e-3), **settings).fit(X, labels)
+    tuned = PostTunedClassifier(LogisticRegression(alpha=1e3), **settings).fit(X, labels)
     assert np.all(tuned.base_decision_function(X) < 0)
     assert tuned.score(X, y) > 0.93
 

@@ -275,3 +275,14 @@ def test_the_default_encoder():
     )
     assert usual > odd and odd < 0
     assert detector._encoder.prefix == "query: "
+
+
+def test_a_tie_with_an_inlier_survives_float32_rounding(monkeypatch):
+    texts = documents("oil", 40)
+    detector = CVDDOutlierDetector(word_table(), strategy="published", p0=0.75, max_epochs=2)
+    scores = detector.set_params(random_state=0).fit(texts).score_samples(texts)
+    answers = []
+    for rounding in (-2e-7, 2e-7):
+        monkeypatch.setattr(detector, "score_samples", lambda _, by=rounding: scores * (1 + by))
+        answers.append([detector.p_values(texts).tolist(), detector.predict(texts).tolist()])
+    assert answers[0] == answers[1]

@@ -39,7 +39,7 @@ WITH_A_LAYER = {
     "linear-svm": LinearSVC,
     "mlp": lambda: MLPClassifier((8,), "tanh", learning_rate_init=0.05, tol=0.01, random_state=0),
     "pipeline": lambda: make_pipeline(StandardScaler(), make_pipeline(LogisticRegression())),
-    "search": lambda: GridSearchCV(LogisticRegression(), {"C": [1, 2]}, cv=2),
+    "search": lambda: GridSearchCV(LogisticRegression(), {"alpha": [1, 0.5]}, cv=2),
 }
 SCORES_ONLY = {
     "forest": lambda: RandomForestClassifier(30, min_samples_leaf=5, random_state=0),

@@ -20,7 +20,7 @@ class Evidence(Part):
     @classmethod
     def weigh(
         cls, names: list[str], held_out: np.ndarray, prior: np.ndarray, strength: float
-    ) -> "Evidence":
+    ) -> Evidence:
         """Move the `prior` weights, which favour the safe choice, by the held-out figures.
 
         `strength` is the log odds per unit of a figure. Figures are NaN where nothing could

@@ -44,7 +44,7 @@ class RowSpace(Part):
         cells: Rows,
         rng: np.random.Generator,
         is_blind: bool = False,
-    ) -> "RowSpace":
+    ) -> RowSpace:
         """Fit to some cells.
 
         It `is_blind` if classes are to be found from nothing but gaps between the rows,
@@ -156,7 +156,7 @@ class LinearSpace:
     components: Components
 
     @classmethod
-    def fit(cls, rows: Rows, rng: np.random.Generator) -> "LinearSpace":
+    def fit(cls, rows: Rows, rng: np.random.Generator) -> LinearSpace:
         """Fit to finite numbers."""
         if sparse.issparse(rows):
             weights = sparse_weights(rows)

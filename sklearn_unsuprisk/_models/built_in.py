@@ -26,7 +26,7 @@ class Reader(Part):
     encoder: Encoder | None
 
     @classmethod
-    def fit(cls, table: Table, X: Rows) -> "Reader":
+    def fit(cls, table: Table, X: Rows) -> Reader:
         """Fit to a sample of checked rows."""
         if table.columns is None:
             return cls(table, None)

@@ -68,11 +68,20 @@ def unwrap(model: Any) -> Any:
 
 def private_copy(model: Any, device: torch.device) -> Any:
     """Return a copy that can be changed, in eval mode on `device`."""
-    model = unwrap(model)
+    return _placed(deep_copy(unwrap(model)), device)
+
+
+def deep_copy(model: Any) -> Any:
+    """Copy a model, even one that `copy.deepcopy` alone can't."""
     # A pruned layer's weights are computed, and torch refuses to copy such tensors.
     parts = model.modules() if isinstance(model, nn.Module) else ()
     computed = [v for part in parts for v in vars(part).values() if isinstance(v, torch.Tensor)]
-    return _placed(copy.deepcopy(model, {id(v): v.detach().clone() for v in computed}), device)
+    copies: dict[int, Any] = {id(v): v.detach().clone() for v in computed}
+    # skorch copies a net through a checkpoint, which torch 2.16 refuses to read.
+    if isinstance(net := unwrap(last_step(model)), NeuralNet):
+        copies[id(net)] = object.__new__(type(net))
+        vars(copies[id(net)]).update(copy.deepcopy(vars(net), copies))
+    return copy.deepcopy(model, copies)
 
 
 def _placed(model: Any, device: torch.device) -> Any:

@@ -19,12 +19,12 @@ class Head(Part):
         """Return logits of shape (n, K)."""
         return features @ self.weight + self.bias
 
-    def adjusted(self, slope: float, offsets: np.ndarray) -> "Head":
+    def adjusted(self, slope: float, offsets: np.ndarray) -> Head:
         """Return the head that gives ``slope * logits + offsets``."""
         return Head(slope * self.weight, slope * self.bias + offsets)
 
     @classmethod
-    def of_layer(cls, weight: np.ndarray, bias: np.ndarray) -> "Head":
+    def of_layer(cls, weight: np.ndarray, bias: np.ndarray) -> Head:
         """Read a model's layer. A single output is class 1's logit, beside a zero for class 0."""
         padding = (int(weight.shape[1] == 1), 0)
         bias = np.broadcast_to(bias, weight.shape[1])

@@ -77,11 +77,11 @@ def _relation(own: Tensor, output: Tensor) -> tuple[float, float] | None:
 class _Logits(nn.Module):
     """Gives the last layer's output, with dropout and batch statistics left off."""
 
-    def __init__(self, view: "TorchModel") -> None:
+    def __init__(self, view: TorchModel) -> None:
         super().__init__()
         self.module, self.view = view.model, view
 
-    def train(self, mode: bool = True) -> "_Logits":
+    def train(self, mode: bool = True) -> _Logits:
         return self
 
     def forward(self, inputs: Any) -> Tensor:

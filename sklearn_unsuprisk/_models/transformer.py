@@ -97,7 +97,7 @@ class ImageModel(TransformerModel):
             rows = np.arange(batch.start, batch.stop)
             yield rows, source(rows)
 
-    def _source(self, X: Rows) -> "_ProcessedImages":
+    def _source(self, X: Rows) -> _ProcessedImages:
         return _ProcessedImages(check_images(X), self.preprocessor, self.model)
 
 

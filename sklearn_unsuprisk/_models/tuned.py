@@ -41,7 +41,7 @@ class Correction(Part):
         parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
         return self.slope * logits + np.concatenate(parts)
 
-    def adjusted(self, slope: float, offsets: np.ndarray) -> "Correction":
+    def adjusted(self, slope: float, offsets: np.ndarray) -> Correction:
         """Return the correction that gives ``slope * logits + offsets``."""
         return replace(self, slope=slope * self.slope, head=self.head.adjusted(slope, offsets))
 

@@ -53,7 +53,8 @@ def trees(problem: Problem) -> np.ndarray:
     # The new labels, however few, weigh half as much as all the old ones.
     worth = max(len(reference.codes) / max(2 * len(labeled), 1), 1)
     weights = np.r_[np.ones(len(reference.codes)), np.full(len(labeled), worth)]
-    votes, n_classes = 1.0, problem.sample.n_classes
+    n_classes = problem.sample.n_classes
+    votes = np.ones((len(problem.codes), n_classes))
     for columns in (problem.sample.columns, problem.aligned[1]):
         rows = np.r_[reference.columns, columns[labeled]]
         votes += tree_votes(rows, codes, weights, columns, n_classes, _N_TREES, problem.trainer.rng)

@@ -35,7 +35,7 @@ def score_basis(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarr
     # Rare scores need landmarks too.
     chances = np.mean(probabilities / probabilities.sum(0).clip(min=1e-300), axis=1) + 1 / n_rows
     landmarks = rng.choice(n_rows, min(_SCORE_LANDMARKS, n_rows), False, chances / chances.sum())
-    kernel = np.exp(-2 * torch.cdist(places, places[landmarks], p=1).double().numpy())
+    kernel = np.exp(-2 * torch.cdist(places, places[landmarks.tolist()], p=1).double().numpy())
     return _nystroem(kernel, landmarks, n_classes)
 
 

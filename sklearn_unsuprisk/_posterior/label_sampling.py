@@ -85,11 +85,11 @@ def _complaints(drawn: Drawn, logits: np.ndarray) -> list[Design]:
     ]
 
 
-def _alerts_and_reports(drawn: Drawn, cut: "ScoreCut", classes: np.ndarray) -> Design:
+def _alerts_and_reports(drawn: Drawn, cut: ScoreCut, classes: np.ndarray) -> Design:
     """Rows above the cut are one stratum, and the others were reported by class."""
     n_reports, n_classes = np.sum(~cut.is_above[drawn.labeled]), classes.shape[1]
     any_counts = -log_choose(n_reports + n_classes - 1, n_classes - 1)
-    log_prior = np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts
+    log_prior = float(np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts)
     return Design("by_class", log_prior, np.where(cut.is_above[:, None], n_classes, classes))
 
 
@@ -115,7 +115,7 @@ class ScoreCut:
     log_prior: float
 
     @classmethod
-    def fit(cls, drawn: Drawn, scores: np.ndarray) -> "ScoreCut":
+    def fit(cls, drawn: Drawn, scores: np.ndarray) -> ScoreCut:
         """Try every cut of each row of `scores`."""
         order = np.argsort(-scores, axis=1, kind="stable")
         sorted_scores = np.take_along_axis(scores, order, axis=1)

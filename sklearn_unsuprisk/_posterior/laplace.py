@@ -34,7 +34,7 @@ class LaplaceFit:
     weights: np.ndarray
     coefficients: np.ndarray
     log_evidence: float
-    curvature: "Curvature | None" = None
+    curvature: Curvature | None = None
 
     def logits(self, experts: np.ndarray, n_functions: int | None = None) -> np.ndarray:
         """Return the mode's logits, given the experts' of shape (n_experts, n_rows, n_classes)."""

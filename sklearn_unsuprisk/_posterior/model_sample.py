@@ -43,7 +43,7 @@ class ModelSample:
         drawn: Drawn,
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
-    ) -> "ModelSample":
+    ) -> ModelSample:
         """Compare the rows by what the model gets or, if that is no table, by what it gives."""
         logits, table = model.logits(inputs), table_of(inputs, column_kinds)
         reads_logits = table is None

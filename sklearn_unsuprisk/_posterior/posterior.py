@@ -130,7 +130,7 @@ class Posterior:
         weights = self.expert_weights.clip(min=1e-12)
         return Evidence(self.proposals.names, accuracy, weights / weights.sum())
 
-    def given_by_class(self, is_by_class: bool) -> "Posterior":
+    def given_by_class(self, is_by_class: bool) -> Posterior:
         """Return the posterior, given that the labels were picked by class, or weren't."""
         parts = [p for p in self.components if (p.label_sampling == "by_class") == is_by_class]
         return Posterior(self.problem, self.proposals, parts)

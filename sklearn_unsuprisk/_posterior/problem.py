@@ -105,9 +105,7 @@ class Belief:
     graph: NeighborGraph
 
     @classmethod
-    def of(
-        cls, problem: Problem, logits: np.ndarray, graph: NeighborGraph | None = None
-    ) -> "Belief":
+    def of(cls, problem: Problem, logits: np.ndarray, graph: NeighborGraph | None = None) -> Belief:
         """Believe these logits, outside the labeled rows."""
         probabilities, features = problem.probabilities(logits), problem.sample.features
         if problem.shares is None and not problem.is_frozen:

@@ -116,7 +116,7 @@ def _label_folds(problem: Problem) -> list[np.ndarray]:
         groups = np.arange(len(groups))
     # A fold that takes from some classes only would find each of them made less likely.
     n_folds = _N_FOLDS if problem.is_frozen else np.clip(np.bincount(codes).max(), 2, _N_FOLDS)
-    folds = assign_folds(groups, codes, n_folds)
+    folds = assign_folds(groups, codes, int(n_folds))
     n_folds_of_class = np.bincount(np.unique(np.c_[codes, folds], axis=0)[:, 0])
     can_leave = problem.is_frozen | (n_folds_of_class[codes] > 1)
     return [labeled[can_leave & (folds == fold)] for fold in np.unique(folds[can_leave])]

@@ -31,7 +31,7 @@ class Drawn:
     others: np.ndarray
 
     @classmethod
-    def of(cls, codes: np.ndarray, limit: int, rng: np.random.Generator) -> "Drawn":
+    def of(cls, codes: np.ndarray, limit: int, rng: np.random.Generator) -> Drawn:
         """Draw at most `limit` rows uniformly, and add labeled ones."""
         population, others = np.split(sample_rows(len(codes), limit, rng), [SAMPLE_ROWS])
         is_labeled = codes != UNLABELED

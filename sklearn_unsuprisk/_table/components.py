@@ -20,7 +20,7 @@ class Components(Part):
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, rows: Rows, n_components: int, rng: np.random.Generator) -> "Components":
+    def fit(cls, rows: Rows, n_components: int, rng: np.random.Generator) -> Components:
         """Keep at most `n_components` axes, and none but the first along which no row varies."""
         center = np.asarray(rows.mean(0), dtype=float).ravel()
         sketch = None

@@ -36,7 +36,7 @@ class Encoder(Part):
     levels: list[np.ndarray]
 
     @classmethod
-    def fit(cls, cells: np.ndarray, is_category: np.ndarray) -> "Encoder":
+    def fit(cls, cells: np.ndarray, is_category: np.ndarray) -> Encoder:
         """Fit to the cells of some rows."""
         numbers, categories = np.flatnonzero(~is_category), np.flatnonzero(is_category)
         values = cells[:, numbers]

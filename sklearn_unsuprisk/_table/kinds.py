@@ -1,7 +1,7 @@
 """Decide what kind of column some values are. The order of the rows plays no part."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ from sklearn_unsuprisk._table.text import (
 )
 
 # The user's `column_kinds`: a kind for some columns, perhaps with a decimal mark or date format.
-ColumnKinds: TypeAlias = Mapping[Any, str | tuple[str, str]] | None
-Kind: TypeAlias = tuple[str, str | None]
+type ColumnKinds = Mapping[Any, str | tuple[str, str]] | None
+type Kind = tuple[str, str | None]
 
 # What "nearly all" means, so that a few typos don't change a column's kind.
 _NEARLY_ALL = 0.9

@@ -75,7 +75,7 @@ class Table(Part):
     columns: list[Column] | None = None
 
     @classmethod
-    def fit(cls, X: Rows, column_kinds: ColumnKinds = None) -> "Table":
+    def fit(cls, X: Rows, column_kinds: ColumnKinds = None) -> Table:
         """Decide the kind of each column of a checked X that the user hasn't declared."""
         if X.ndim > 2 or (sparse.issparse(X) and X.shape[1] > MAX_DENSE_COLUMNS):
             return cls.as_is(X, column_kinds)
@@ -95,7 +95,7 @@ class Table(Part):
         return cls([X.shape[1]], list(X.columns) if isinstance(X, pd.DataFrame) else None, found)
 
     @classmethod
-    def as_is(cls, X: Rows, column_kinds: ColumnKinds = None) -> "Table":
+    def as_is(cls, X: Rows, column_kinds: ColumnKinds = None) -> Table:
         """Return the table of rows that have no typed columns."""
         if column_kinds:
             raise ValueError(

@@ -26,7 +26,7 @@ class Vectors(Part):
     typical: np.ndarray | None
 
     @classmethod
-    def fit(cls, rows: Rows) -> "Vectors":
+    def fit(cls, rows: Rows) -> Vectors:
         """Fit to shuffled rows."""
         if sparse.issparse(rows):
             typical, sizes = None, np.abs(rows.data.astype(float)).clip(max=1e150)

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import check_aligned
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -39,11 +37,11 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return resolved
 
 
-def all_or_nothing(fit: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](fit: Method) -> Method:
     """Check the parameters first, and leave the estimator as it was if `fit` raises."""
 
     @functools.wraps(fit)
-    def guarded(self: "SavedEstimator", X: Any, *args: Any, **kwargs: Any) -> Any:
+    def guarded(self: SavedEstimator, X: Any, *args: Any, **kwargs: Any) -> Any:
         self._validate_params()
         check_aligned(X, **dict(zip(["y"], args, strict=False)), **kwargs)
         resolve_device(self.device)

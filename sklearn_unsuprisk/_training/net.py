@@ -38,7 +38,7 @@ class Net(NeuralNet):
     mixed_precision = False
 
     @classmethod
-    def around(cls, module: nn.Module, device: torch.device, **settings: Any) -> "Net":
+    def around(cls, module: nn.Module, device: torch.device, **settings: Any) -> Net:
         """Return an initialised net that trains `module` in place."""
         net = cls(
             module,
@@ -56,7 +56,7 @@ class Net(NeuralNet):
         """Leave out skorch's loss scoring and printing, which read the device every step."""
         return [("epoch_timer", EpochTimer())]
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **_: Any) -> "Net":
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **_: Any) -> Net:
         """Train on the batches `X`."""
         fit_interruptibly(self, X, y)
         return self

@@ -53,11 +53,11 @@ class Trainer:
     mixed_precision: bool = False
     verbose: int = 0
 
-    def at_defaults(self) -> "Trainer":
+    def at_defaults(self) -> Trainer:
         """Return a silent trainer for a step that the user's settings aren't for."""
         return Trainer(self.device, self.rng)
 
-    def unobserved(self) -> "Trainer":
+    def unobserved(self) -> Trainer:
         """Return the same settings for a trial run, with no callbacks or output."""
         return replace(self, callbacks=None, verbose=0)
 

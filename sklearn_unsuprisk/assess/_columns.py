@@ -51,7 +51,7 @@ class Columns:
         seen: ModelSample,
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
-    ) -> "Columns":
+    ) -> Columns:
         """Read both as the old rows suggest where they can, since the new ones may be broken.
 
         All of the shuffled old rows decide the kinds, and a sample of them is compared.
@@ -77,13 +77,13 @@ class Columns:
     @classmethod
     def _encoded(
         cls, names: list[Any] | None, cells: list[Rows], table: Table, rng: np.random.Generator
-    ) -> "Columns":
+    ) -> Columns:
         space = RowSpace.fit(table, stack_rows(*cells), rng)
         encoded = [space.columns(part) for part in cells]
         samples = TwoSamples(*encoded, *map(space.coordinates, encoded))
         return cls(names, cells[0], cells[1], space, samples)
 
-    def without(self, names: list[Any], rng: np.random.Generator) -> "Columns":
+    def without(self, names: list[Any], rng: np.random.Generator) -> Columns:
         """Return the same with some columns blanked, unless there are no others."""
         is_blanked = [name in names for name in self.names or ()]
         if all(is_blanked) or not any(is_blanked):
@@ -96,7 +96,7 @@ class Columns:
         if self.names is None or self.space.encoder is None:
             return pd.DataFrame({"moved": np.empty(0), "finding": np.empty(0, object)})
         moved = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
-        findings = map(_finding, self.old.T, self.new.T, self.space.table.is_category)
+        findings = map(_finding, self.old.T, self.new.T, self.space.table.is_category, strict=True)
         table = pd.DataFrame({"moved": moved.to_numpy(), "finding": list(findings)}, self.names)
         return table.iloc[np.lexsort([-table["moved"], table["finding"].isna()])]
 

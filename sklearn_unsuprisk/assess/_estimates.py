@@ -55,7 +55,7 @@ class Estimates:
     sd: np.ndarray
 
     @classmethod
-    def of(cls, draws: Iterable[np.ndarray], estimate: np.ndarray | None = None) -> "Estimates":
+    def of(cls, draws: Iterable[np.ndarray], estimate: np.ndarray | None = None) -> Estimates:
         """Summarise draws by their median, unless there is a better estimate, and 95% range."""
         values = np.array(list(draws))
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # undefined metrics
@@ -64,12 +64,12 @@ class Estimates:
         estimate = median if estimate is None else np.where(np.isnan(estimate), median, estimate)
         return cls(estimate, np.fmin(low, estimate), np.fmax(high, estimate), (above - below) / 2)
 
-    def widened(self, other: "Estimates") -> "Estimates":
+    def widened(self, other: Estimates) -> Estimates:
         """Return the same estimates, with ranges that hold the other's too."""
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         return Estimates(self.estimate, low, high, np.fmax(self.sd, other.sd))
 
-    def around(self, estimate: np.ndarray) -> "Estimates":
+    def around(self, estimate: np.ndarray) -> Estimates:
         """Return the same ranges, moved to another estimate."""
         low, high = ((end + estimate - self.estimate).clip(0, 1) for end in (self.low, self.high))
         return Estimates(estimate, low, high, self.sd)

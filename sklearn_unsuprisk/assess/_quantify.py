@@ -26,7 +26,7 @@ class Quantified:
 
     def or_unchanged(
         self, old_counts: np.ndarray, n_rows: int, rng: np.random.Generator
-    ) -> "Quantified":
+    ) -> Quantified:
         """Weigh these shares against the old ones, which a weak model can't tell from them."""
         old = (old_counts + 0.5) / np.sum(old_counts + 0.5)
         # Even unchanged shares differ, by both samples' luck.

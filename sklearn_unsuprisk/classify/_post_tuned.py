@@ -1,6 +1,5 @@
 """Improve a trained classifier on new, mostly unlabeled rows."""
 
-import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +14,7 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_unsuprisk._logits import softmax
-from sklearn_unsuprisk._models.dispatch import is_ready, is_trained, on_cpu, unwrap
+from sklearn_unsuprisk._models.dispatch import deep_copy, is_ready, is_trained, on_cpu, unwrap
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.preprocessors import takes_images
 from sklearn_unsuprisk._models.trained import copy_trained, tuned_model_of
@@ -281,7 +280,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             model = base.view()
             self._base_head = model.head() if model.has_layer else None
             self._base_correction = base.correction
-            self._base_model = copy.deepcopy(base.model) if self.tune == "all" else None
+            self._base_model = deep_copy(base.model) if self.tune == "all" else None
             outcome = tuning.run(self.strategy, self.tune)
             if outcome.history:
                 layer = as_module(model.head(), trainer.device)

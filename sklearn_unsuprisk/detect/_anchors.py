@@ -34,7 +34,7 @@ class Anchors(Part):
     step: float = 1.0
 
     @classmethod
-    def of(cls, points: Rows, groups: np.ndarray, device: torch.device) -> "Anchors":
+    def of(cls, points: Rows, groups: np.ndarray, device: torch.device) -> Anchors:
         """Take the `points` that `groups`, of shape (n_groups, group size), numbers."""
         rows = points[groups.ravel()]
         if sparse.issparse(rows):

@@ -50,7 +50,7 @@ class Blend(Part):
         is_known: np.ndarray,
         is_confirmed: np.ndarray,
         trust: float,
-    ) -> "Blend":
+    ) -> Blend:
         """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows)."""
         is_penalty, extrapolates, uses_confirmed = np.array(
             [[kind.is_penalty, kind.extrapolates, kind.uses_confirmed] for kind in priors]

@@ -27,7 +27,7 @@ class BoostedTrees(Part):
     @classmethod
     def fit(
         cls, by_column: np.ndarray, is_positive: np.ndarray, rng: np.random.Generator
-    ) -> "BoostedTrees":
+    ) -> BoostedTrees:
         """Fit the log odds of `is_positive`, with both classes weighted equally."""
         shape = (_N_TREES, _DEPTH)
         self = cls(np.zeros(shape, dtype=int), np.zeros(shape), np.zeros((_N_TREES, 2**_DEPTH)))

@@ -17,6 +17,8 @@ from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 
 _MAX_KEPT_SCORES = 20_000
+# Scores that differ by less than this share tie: float32 rounds differently on each machine.
+_TIE = 1e-6
 
 
 class CalibratedDetector(OutlierMixin, TorchEstimator):
@@ -49,7 +51,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         return (ranks + 1.0) / (len(self._inlier_scores) + 1)
 
     def _p_values_at(self, scores: np.ndarray) -> np.ndarray:
-        return self._p_values_of(self._rank(scores + 1e-9 * np.abs(scores)))
+        return self._p_values_of(self._rank(scores + _TIE * np.abs(scores)))
 
     @property
     def p_values_(self) -> np.ndarray:
@@ -82,7 +84,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
             )
         score = self._inlier_scores[max(n_below - 1, 0)]
         # Duplicates of that inlier must pass, however their batch rounds.
-        return float(score - 1e-9 * abs(score))
+        return float(score - _TIE * abs(score))
 
     @offset_.setter
     def offset_(self, offset: float) -> None:

@@ -25,7 +25,7 @@ class Clock(Part):
     latest: float
 
     @classmethod
-    def fit(cls, cells: np.ndarray, table: Table) -> "Clock | None":
+    def fit(cls, cells: np.ndarray, table: Table) -> Clock | None:
         """Return None for a table without dates."""
         is_date = np.array([column.kind == DATE for column in table.kept], dtype=bool)
         if not is_date.any() or np.isnan(cells[:, is_date]).all():

@@ -30,7 +30,7 @@ class Directions(Part):
     radius: float = 1.0
 
     @classmethod
-    def fit(cls, cells: Rows) -> "Directions":
+    def fit(cls, cells: Rows) -> Directions:
         """Fit to shuffled rows."""
         vectors = Vectors.fit(cells)
         scaled = vectors(cells[:1000])

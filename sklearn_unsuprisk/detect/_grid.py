@@ -52,7 +52,7 @@ class Grid(Part):
     ranks: np.ndarray
 
     @classmethod
-    def fit(cls, cells: np.ndarray, is_category: np.ndarray) -> "Grid":
+    def fit(cls, cells: np.ndarray, is_category: np.ndarray) -> Grid:
         """Fit to the cells of some rows."""
         encoder = Encoder.fit(cells, is_category)
         ordered = np.sort(cells[:, encoder.numbers].T)

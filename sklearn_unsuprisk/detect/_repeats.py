@@ -21,7 +21,7 @@ class Repeats(Part):
     counts: list[np.ndarray]
 
     @classmethod
-    def fit(cls, view: View) -> "Repeats":
+    def fit(cls, view: View) -> Repeats:
         """Count the values of some rows."""
         self = cls([], [], [])
         for column, numbers in enumerate(view.numbers):

@@ -22,7 +22,7 @@ class HeldOutScores(Part):
     scores: np.ndarray
 
     @classmethod
-    def of(cls, cells: Rows, scores: np.ndarray) -> "HeldOutScores":
+    def of(cls, cells: Rows, scores: np.ndarray) -> HeldOutScores:
         """Keep one score for each distinct row."""
         keys, first = np.unique(_row_keys(cells), return_index=True)
         return cls(keys, scores[first])

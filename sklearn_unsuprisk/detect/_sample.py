@@ -42,7 +42,7 @@ class Sample:
         is_confirmed: np.ndarray,
         table: Table,
         trainer: Trainer,
-    ) -> "Sample":
+    ) -> Sample:
         """Describe the cells that `table` has read."""
         is_category, is_vector = None, True
         if cells.ndim == 2 and not sparse.issparse(cells):
@@ -57,7 +57,7 @@ class Sample:
             cells, is_known, is_confirmed, is_category, is_vector, float(trust), by_fold, trainer
         )
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
+    def __getitem__(self, rows: np.ndarray) -> Sample:
         return replace(
             self,
             cells=self.cells[rows],

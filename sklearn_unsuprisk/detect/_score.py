@@ -42,12 +42,12 @@ class Score(Part):
     baselines: Rows
     # Where the known inliers may be one kind among several, rows below `floor` may be inliers
     # too. They stay below, but in the order that knowing nothing would give them.
-    fallback: "Score | None" = None
+    fallback: Score | None = None
     floor: float = -np.inf
     fallback_floor: float = -np.inf
 
     @classmethod
-    def fit(cls, sample: Sample, settings: RatioSettings) -> tuple["Score", np.ndarray]:
+    def fit(cls, sample: Sample, settings: RatioSettings) -> tuple[Score, np.ndarray]:
         """Return the score, and each row's score from a fit that never saw that row."""
         clock = Clock.fit(sample.cells, settings.table)
         sample = replace(sample, cells=clock(sample.cells)) if clock else sample
@@ -56,7 +56,7 @@ class Score(Part):
     @classmethod
     def _fit(
         cls, sample: Sample, clock: Clock | None, settings: RatioSettings
-    ) -> tuple["Score", np.ndarray]:
+    ) -> tuple[Score, np.ndarray]:
         space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
         points = View(space, sample.cells).points
         warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)

@@ -19,7 +19,7 @@ class Space(Part):
     directions: Directions | None
 
     @classmethod
-    def fit(cls, cells: Rows, is_category: np.ndarray | None, is_vector: bool) -> "Space":
+    def fit(cls, cells: Rows, is_category: np.ndarray | None, is_vector: bool) -> Space:
         """Fit to some rows. `is_category` is None for rows that have no typed columns."""
         grid = None if is_category is None else Grid.fit(cells, is_category)
         return cls(grid, Directions.fit(cells) if is_vector else None)

@@ -30,7 +30,7 @@ class ImageBackbone(PlainModule):
         self.black, self.white = np.array([black, white], dtype=np.float32)
 
     @classmethod
-    def load(cls, name: str, side: int | None) -> "ImageBackbone":
+    def load(cls, name: str, side: int | None) -> ImageBackbone:
         """Load a model by name or from a folder, for images of this `side` or of its own size."""
         transformers = import_extra("transformers", "image")
         pillow = import_extra("PIL.Image", "image")
@@ -51,7 +51,7 @@ class ImageBackbone(PlainModule):
         self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})
         return self.eval()
 
-    def pixels_of(self, image: "Image") -> np.ndarray:
+    def pixels_of(self, image: Image) -> np.ndarray:
         """Return the model's input for the whole image, where its own processor would crop."""
         fractions = np.asarray(image.resize((self.size[0], self.size[1])), dtype=np.float32) / 255
         return (self.black + fractions * (self.white - self.black)).transpose(2, 0, 1)

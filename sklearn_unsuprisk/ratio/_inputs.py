@@ -31,7 +31,7 @@ class NetworkInput(Part):
     @classmethod
     def fit(
         cls, cells: Rows, table: Table, has_module: bool, rng: np.random.Generator
-    ) -> "NetworkInput":
+    ) -> NetworkInput:
         """Fit to the cells of shuffled rows."""
         if has_module:
             return cls("module")

@@ -55,7 +55,7 @@ class FoldMLPs(PlainModule):
     @classmethod
     def for_table(
         cls, shuffled: np.ndarray, n_binned: int, max_bins: int, n_folds: int, width: int
-    ) -> "FoldMLPs":
+    ) -> FoldMLPs:
         """Return untrained networks whose bins suit the scaled rows."""
         sample, n_features = shuffled[:4000, :n_binned], shuffled.shape[1]
         n_bins = min(max_bins, _BIN_BUDGET // max(n_binned, 1))

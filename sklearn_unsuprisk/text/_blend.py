@@ -59,7 +59,7 @@ def fit_blend(
     groups, normal = near_copies(directions, is_normal), np.flatnonzero(is_normal)
     members = pd.Series(normal).groupby(groups[normal]).indices.values()
     # The distances leave out one group at a time, in closed form. Folds would overstate them.
-    spread, by_embedding = Spread.fit(directions[normal], members)
+    spread, by_embedding = Spread.fit(directions[normal.tolist()], members)
     vocabulary, by_words = Vocabulary.fit(sets[normal], members, stop_words)
     terms = np.c_[np.zeros(len(groups)), spread(directions).cpu().numpy(), vocabulary(sets)]
     terms[normal, 1], terms[normal, 2] = by_embedding, by_words

@@ -24,7 +24,7 @@ class Documents:
     index_device = torch.device("cpu")
 
     @classmethod
-    def pack(cls, vectors: Sequence[Tensor], words: Sequence[Sequence[str]]) -> "Documents":
+    def pack(cls, vectors: Sequence[Tensor], words: Sequence[Sequence[str]]) -> Documents:
         """Join the documents' own vectors and words."""
         flat = np.array([word for document in words for word in document], dtype=object)
         return cls(torch.cat(list(vectors)), flat, np.array([len(own) for own in vectors]))
@@ -32,7 +32,7 @@ class Documents:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __call__(self, index: Tensor | np.ndarray) -> "Documents":
+    def __call__(self, index: Tensor | np.ndarray) -> Documents:
         """Return the documents with these numbers."""
         rows = np.asarray(index)
         lengths, ends = self.lengths[rows], self.lengths.cumsum()[rows]
@@ -40,12 +40,12 @@ class Documents:
         pooled = None if self.pooled is None else self.pooled[rows]
         return replace(self._of_tokens(tokens, lengths), pooled=pooled)
 
-    def without(self, words: list[str]) -> "Documents":
+    def without(self, words: list[str]) -> Documents:
         """Return copies of a single document, each without the vectors of one of the words."""
         is_kept = self.words != np.array(words, dtype=object)[:, None]
         return self._of_tokens(is_kept.nonzero()[1], is_kept.sum(1))
 
-    def _of_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> "Documents":
+    def _of_tokens(self, tokens: np.ndarray, lengths: np.ndarray) -> Documents:
         on_device = torch.as_tensor(tokens, device=self.vectors.device)
         return Documents(self.vectors.index_select(0, on_device), self.words[tokens], lengths)
 

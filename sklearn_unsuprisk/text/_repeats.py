@@ -42,7 +42,7 @@ class FittedTexts(Part):
     scores: np.ndarray
 
     @classmethod
-    def of(cls, hashes: np.ndarray, scores: np.ndarray, all_normal: np.ndarray) -> "FittedTexts":
+    def of(cls, hashes: np.ndarray, scores: np.ndarray, all_normal: np.ndarray) -> FittedTexts:
         """Record distinct texts' scores, given the hashes of `all_normal` texts with repeats."""
         counts = pd.Series(all_normal).value_counts().reindex(hashes, fill_value=0).to_numpy()
         is_common = counts > max(_COMMON_SHARE * len(all_normal), 1)

@@ -24,7 +24,7 @@ class Spread(PlainModule):
         self.register_buffer("whitening", torch.zeros(width, width, dtype=torch.float64))
 
     @classmethod
-    def fit(cls, directions: Tensor, groups: Iterable[np.ndarray]) -> tuple["Spread", np.ndarray]:
+    def fit(cls, directions: Tensor, groups: Iterable[np.ndarray]) -> tuple[Spread, np.ndarray]:
         """Return the module, and each row's value had its group of rows been left out."""
         n_rows, width = directions.shape
         self = cls(width).to(directions.device)

@@ -60,7 +60,7 @@ class TransformerEncoder(PlainModule):
         self.max_tokens, self.prefix = max_tokens, prefix
 
     @classmethod
-    def load(cls, name: str, max_tokens: int | None, prefix: str | None) -> "TransformerEncoder":
+    def load(cls, name: str, max_tokens: int | None, prefix: str | None) -> TransformerEncoder:
         """Load a model by name or from a folder. A `prefix` of None is the model's own."""
         library = import_extra("sentence_transformers", "text")
         source = library.SentenceTransformer(name, device="cpu")
@@ -91,7 +91,7 @@ class TransformerEncoder(PlainModule):
     def forward(self, texts: np.ndarray) -> Documents:
         """Return the texts' vectors."""
         tokenized = self._tokenize(texts)
-        words = list(map(self._words_of_tokens, texts, tokenized.encoded.encodings))
+        words = list(map(self._words_of_tokens, texts, tokenized.encoded.encodings, strict=True))
         vectors: dict[int, Tensor] = {}
         pooled: dict[int, Tensor] = {}
         for rows, inputs in tokenized.by_length():

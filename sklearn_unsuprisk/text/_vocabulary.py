@@ -37,7 +37,7 @@ class Vocabulary(Part):
     @classmethod
     def fit(
         cls, normal: sparse.csr_matrix, groups: Iterable[np.ndarray], stop_words: Collection[str]
-    ) -> tuple["Vocabulary", np.ndarray]:
+    ) -> tuple[Vocabulary, np.ndarray]:
         """Return the part, and each row's value had its group of rows been left out."""
         identity = np.eye(normal.shape[0])
         root = linalg.cholesky((normal @ normal.T).toarray() + identity)

@@ -89,6 +89,7 @@ def samples():
     yield "module-base", Tuner(module).fit(moved), moved
     yield "whole-module-base", Tuner(module, tune="all", max_epochs=3).fit(moved), moved
     net = NeuralNetBinaryClassifier(small_net(), train_split=None, max_epochs=3, verbose=0)
+    net.set_params(torch_load_kwargs={"weights_only": False})
     net.fit(X.astype("f4"), y.astype("f4"))
     yield "skorch-base", Tuner(FrozenEstimator(net)).fit(moved), moved
 
@@ -100,7 +101,8 @@ def samples():
     yield "transformer-base", tuner, texts
     yield "transformer-text", Text(".").fit(texts), texts
     published = Text(word_table(), strategy="published", p0=0.75, max_epochs=2)
-    yield "published-text", published.fit(texts), texts
+    # New texts: that release broke a tie with a training text by rounding, which varies by machine.
+    yield "published-text", published.fit(texts), documents("oil", 9, 1) + documents("sport", 3, 1)
 
 
 def answers(model, rows):
