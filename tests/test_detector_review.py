@@ -125,7 +125,7 @@ def test_one_hot_columns_are_blamed_as_the_user_named_them():
 
 def test_the_evidence_lists_every_scorer(detector):
     evidence = pd.DataFrame(detector.evidence_).set_index("name")
-    assert set(evidence.index) == {"near", "context", "relation", "cell", "pairs", "trees", "ratio"}
+    assert set(evidence.index) == {"near", "cells", "worst cell", "trees", "ratio"}
     assert evidence.weight.sum() == pytest.approx(1) == sum(detector.blend_.values())
     assert evidence.weight[["trees", "ratio"]].sum() == pytest.approx(detector.blend_["ratio"])
 

@@ -19,8 +19,9 @@ from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._saved.parts import Part, PlainModule
-from sklearn_unsuprisk._saved.state import KIND, from_plain, to_plain
+from sklearn_unsuprisk._saved.state import from_plain, renamed, to_plain
 from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, apply_module, as_input
@@ -38,7 +39,7 @@ _REPLACED = {"Blend", "Closeness", "Projection", "TableScore"}
 
 def migrate(estimator: Any, saved: State) -> State:
     """Return a format-1 state in format 2."""
-    saved = _renamed(saved)
+    saved = renamed(saved, _REPLACED, "Format1")
     # Every parameter that format 2 added means "as before" at None.
     parameters = {name: saved.pop(name, None) for name in estimator._get_param_names()}
     state = from_plain(saved, None) | {"parameters": parameters}
@@ -50,16 +51,6 @@ def migrate(estimator: Any, saved: State) -> State:
     fitted = {name: state.pop(name) for name in estimator._schema if name in state}
     del state["parameters"]
     return {"parameters": parameters, "fitted": to_plain(fitted), "others": to_plain(state)}
-
-
-def _renamed(value: Any) -> Any:
-    if type(value) is list:
-        return [_renamed(item) for item in value]
-    if type(value) is not dict:
-        return value
-    if value.get(KIND) == "network" and value["name"] in _REPLACED:
-        value = value | {"name": f"Format1{value['name']}"}
-    return {key: _renamed(item) for key, item in value.items()}
 
 
 def _buffers(module: nn.Module, **shapes: Any) -> None:
@@ -211,8 +202,11 @@ class Format1Score(Part):
     baselines: Rows
     evidence: Evidence
 
-    def __call__(self, cells: Rows) -> np.ndarray:
+    def __call__(self, records: Records) -> np.ndarray:
         """Return the scores of a batch."""
+        return self._of_cells(records.cells)
+
+    def _of_cells(self, cells: Rows) -> np.ndarray:
         terms = [] if self.net is None else [mean_output(self.net, self.inputs(cells))]
         if self.blend is None:
             criterion = NonNegativeBregmanLoss(*self.criterion)
@@ -220,8 +214,9 @@ class Format1Score(Part):
         closeness = self.closeness(self._scaled(cells)).cpu().numpy()
         return apply_module(self.blend, np.column_stack([closeness, *terms]))
 
-    def explain(self, cells: Rows) -> np.ndarray:
+    def explain(self, records: Records) -> np.ndarray:
         """Return Shapley values against the nearest baseline, sampled as that release did."""
+        cells = records.cells
         nearest = torch.cdist(self._scaled(cells), self._scaled(self.baselines)).argmin(1)
         rows, baselines = flatten(cells), flatten(self.baselines[nearest.cpu().numpy()])
         size = np.abs(rows - baselines) / self.inputs.projection.scale.cpu().numpy()
@@ -230,7 +225,7 @@ class Format1Score(Part):
             for step_of in (order, n_steps - 1 - order):
                 is_changed = step_of < np.arange(n_steps + 1)[:, None]
                 path = np.where(is_changed, rows[:, None], baselines[:, None])
-                scores = in_batches(self, path.reshape(-1, *cells.shape[1:]))
+                scores = in_batches(self._of_cells, path.reshape(-1, *cells.shape[1:]))
                 step_size = size @ np.diff(is_changed, axis=0).T
                 gains = np.diff(scores.reshape(len(rows), -1)) / np.where(step_size, step_size, 1)
                 total += gains[:, step_of] * size

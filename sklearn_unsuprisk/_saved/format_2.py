@@ -1,8 +1,30 @@
-"""Read models of format 2. Nothing imports this module; it is loaded when such a model is."""
+"""Read models of format 2. Nothing imports this module; it is loaded when such a model is.
 
+Its detectors had five row scorers in place of the cell model. They live on here, only to score.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.metrics import pairwise_distances_argmin
+
+from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._saved.state import from_plain, renamed, to_plain
+from sklearn_unsuprisk._table.encoding import level_codes
+from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.records import Records
+from sklearn_unsuprisk._table.vectors import LARGEST, flatten
+from sklearn_unsuprisk._training.net import Net
+from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.detect._cells.context import Context
+from sklearn_unsuprisk.detect._explain import contributions, score_flat
+from sklearn_unsuprisk.detect._review import HeldOutScores
+from sklearn_unsuprisk.detect._score import Score
+from sklearn_unsuprisk.detect._space import View
 
 State = dict[str, Any]
 
@@ -10,10 +32,15 @@ State = dict[str, Any]
 _PARAMETERS: State = {
     "RiskClassifier": {"label_sampling": "auto", "column_kinds": None},
     "RatioEstimator": {"column_kinds": None},
+    "D3REOutlierDetector": {"inlier_sampling": "auto", "time_ordered": "auto"},
 }
 _FITTED: State = {
     "RiskClassifier": {"label_sampling_": None},
     "PostTunedClassifier": {"still_right_": np.nan, "_base_correction": None},
+}
+_REPLACED = {
+    *("RarityScorer", "ContextScorer", "RelationScorer", "CellScorer", "PairScorer"),
+    "HeldOutScores",
 }
 
 
@@ -24,4 +51,161 @@ def migrate(estimator: Any, saved: State) -> State:
         parameters |= _PARAMETERS.get(base.__name__, {})
         if saved["fitted"]:
             fitted |= _FITTED.get(base.__name__, {})
+    if "_score" in fitted:
+        fitted = _detector(renamed(fitted, _REPLACED, "Format2"))
     return saved | {"parameters": parameters, "fitted": fitted}
+
+
+def _detector(fitted: State) -> State:
+    table, held = from_plain(fitted["_table"], None), fitted["_reservoir"]
+    is_wrong = np.zeros((len(held["marks"]), len(table.recorded)), dtype=bool)
+    return fitted | {
+        "_score": to_plain(Format2Score(fitted["_score"], table)),
+        "_reservoir": held | {"is_wrong": is_wrong},
+        "_texts": [],
+        "inlier_sampling_": "random",
+    }
+
+
+@dataclass
+class Format2RarityScorer(Part):
+    """The negative log density of a row, if its columns were independent."""
+
+    surprises: np.ndarray
+
+    def __call__(self, view: View) -> np.ndarray:
+        """Return how odd each row is."""
+        return view.places.look_up(self.surprises).sum(0)
+
+
+@dataclass
+class Format2ContextScorer(Part):
+    """The negative log density of each cell given the row's others, summed."""
+
+    rarity: Format2RarityScorer
+    sizes: np.ndarray
+    shares: np.ndarray
+    effects: np.ndarray
+
+    def __call__(self, view: View) -> np.ndarray:
+        """Return how odd each row is."""
+        context = Context(np.empty(0), self.sizes, self.shares, self.effects)
+        return self.rarity(view) + context(view).sum(0)
+
+
+@dataclass
+class Format2RelationScorer(Part):
+    """How far the numbers miss their regressions on the other columns."""
+
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def __call__(self, view: View) -> np.ndarray:
+        """Return how odd each row is."""
+        misses = self.weights @ view.by_column[: self.weights.shape[1]] - self.offsets
+        squares = np.square(misses.clip(-LARGEST, LARGEST), dtype=np.float32)
+        return np.log(1 + squares / 4).sum(0, dtype=float)
+
+
+@dataclass
+class Format2CellScorer(Part):
+    """A penalty for a row's worst cell."""
+
+    suspicions: np.ndarray
+    middle: np.ndarray
+    reach: np.ndarray
+    crowded: list[list[Any]]
+
+    def __call__(self, view: View) -> np.ndarray:
+        """Return each row's penalty."""
+        furthest = (np.abs(view.numbers - self.middle) / self.reach).max(0, initial=1)
+        worst = np.maximum(view.places.look_up(self.suspicions).max(0), np.log(furthest))
+        for column, keys, suspicions in self.crowded:
+            np.maximum(worst, suspicions[level_codes(view.cells[:, column], keys)], out=worst)
+        return 12 * worst
+
+
+@dataclass
+class Format2PairScorer(Part):
+    """A penalty for a row's least likely pair of levels."""
+
+    columns: list[list[int]]
+    suspicions: list[np.ndarray]
+
+    def __call__(self, view: View) -> np.ndarray:
+        """Return each row's penalty."""
+        codes = view.places.slots - view.grid.starts[:, None] + (view.places.weights > 0.5)
+        worst = np.zeros(len(view.cells))
+        for (first, second), table in zip(self.columns, self.suspicions, strict=True):
+            np.maximum(worst, table[codes[first], codes[second]], out=worst)
+        return 6 * worst
+
+
+@dataclass
+class Format2HeldOutScores(HeldOutScores):
+    """Its rows were hashed with unreadable texts as plain gaps."""
+
+    def __call__(self, cells: Rows, scores: np.ndarray) -> np.ndarray:
+        """Return the scores, with those of training rows replaced."""
+        if isinstance(cells, np.ndarray):
+            cells = np.where(np.isnan(cells), np.nan, cells)
+        return super().__call__(cells, scores)
+
+
+@dataclass
+class Format2Score(Part):
+    """Stands in for the detector's `Score`, around one of format 2 or 1."""
+
+    score: Any
+    table: Table
+    has_cell_model = False
+
+    @property
+    def net(self) -> Net | None:
+        """The ratio's networks."""
+        return self.score.net
+
+    @property
+    def evidence(self) -> Evidence:
+        """What was weighed."""
+        return self.score.evidence
+
+    def __call__(self, records: Records) -> np.ndarray:
+        """Return the scores of a batch."""
+        return self.score(records)
+
+    def explain(self, records: Records) -> np.ndarray:
+        """Return each cell's contribution, against baselines that hold no absolute dates."""
+        if not isinstance(self.score, Score):
+            return self.score.explain(records)
+        view, baselines = self.score.view(records), self.score.baselines
+        fallback = self.score.fallback and replace(self.score.fallback, clock=None)
+        timeless = replace(self.score, clock=None, fallback=fallback)
+        nearest = pairwise_distances_argmin(view.points, timeless.view(Records(baselines)).points)
+        return contributions(lambda cells: timeless(Records(cells)), view.cells, baselines, nearest)
+
+    def blame(self, records: Records, seen: Records) -> tuple[np.ndarray, list[Any]]:
+        """Return each row's worst column, and the value seen in it that suits the row best."""
+        columns = self.explain(records).argmin(1)
+        rows = zip(flatten(records.cells), columns, strict=True)
+        return columns, [self._expected(row, column, seen.cells) for row, column in rows]
+
+    def _expected(self, row: np.ndarray, column: int, seen: Rows) -> Any:
+        values = (seen if seen.ndim == 2 else seen.reshape(len(seen), -1))[:, [column]]
+        is_category = bool(self.table.columns and self.table.is_category[column])
+        candidates = _candidates(flatten(values).ravel(), is_category)
+        trials = np.tile(row, (len(candidates), 1))
+        trials[:, column] = candidates
+        scores = score_flat(lambda cells: self(Records(cells)), trials, seen)
+        middle = np.searchsorted(softmax(3 * scores).cumsum(), 0.5)
+        best = candidates[scores.argmax() if is_category else middle]
+        if self.table.columns is None or np.isnan(best):
+            return best
+        return self.table.value_of(self.table.kept[column], best)
+
+
+def _candidates(values: np.ndarray, is_category: bool) -> np.ndarray:
+    if is_category:
+        return pd.Series(values).value_counts(dropna=False).index[:100].to_numpy()
+    shares = np.sin(np.linspace(0, np.pi / 2, 100)) ** 2
+    return np.unique(np.sort(values)[np.rint(shares * (len(values) - 1)).astype(int)])

@@ -66,6 +66,17 @@ def from_plain(value: Any, device: torch.device | None) -> Any:
     return {key: from_plain(item, device) for key, item in value.items()}
 
 
+def renamed(value: Any, names: set[str], prefix: str) -> Any:
+    """Return plain values in which the parts and networks with these `names` have a `prefix`."""
+    if type(value) is list:
+        return [renamed(item, names, prefix) for item in value]
+    if type(value) is not dict:
+        return value
+    if value.get(KIND) in ("part", "network") and value["name"] in names:
+        value = value | {"name": prefix + value["name"]}
+    return {key: renamed(item, names, prefix) for key, item in value.items()}
+
+
 def _network(saved: dict[str, Any], device: torch.device | None) -> nn.Module:
     network = _construct(saved["name"], from_plain(saved["config"], device))
     tensors = network.train(saved["training"]).state_dict(keep_vars=True)

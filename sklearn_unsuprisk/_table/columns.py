@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_unsuprisk._table.records import Texts
+from sklearn_unsuprisk._table.tags import tagged_gaps
 from sklearn_unsuprisk._table.text import (
     date_readings,
     days_since_1970,
@@ -23,20 +25,44 @@ PER_DAY, EPOCH = {"s": 86_400, "ms": 86_400_000}, "epoch"
 DURATION = "duration"
 # The format of numbers that have shown no decimal mark, and no fraction either.
 WHOLE = "whole"
+# The format of identifiers that are text, and so have a pattern and a spelling.
+TEXT = "text"
+# Such a text may be a whole document.
+_READ_LETTERS = 100
 _BLANKS = ["", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"]
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
 def parse(
-    column: pd.Series, kind: str, text_format: str | None, levels: list[str] | None = None
+    column: pd.Series,
+    kind: str,
+    text_format: str | None,
+    levels: list[str] | None = None,
+    found: Texts | None = None,
 ) -> np.ndarray:
-    """Return float64 cells: numbers, days since 1970 or `level_keys`. Unreadable ones are gaps."""
+    """Return float64 cells: numbers, days since 1970 or `level_keys`, whose texts go to `found`.
+
+    Unreadable cells are tagged gaps.
+    """
     if kind == NUMBER:
         return _numbers(column, text_format)
     if kind == DATE:
         return _days(column, text_format)
     codes, texts = distinct_texts(column, kind)
-    return np.append(level_keys(as_levels(texts, levels or [])), np.nan)[codes]
+    texts = as_levels(texts, levels) if levels else texts
+    texts = texts.str[:_READ_LETTERS] if kind == IDENTIFIER else texts
+    keys = level_keys(texts)
+    if found is not None:
+        found.update(zip(keys.tolist(), texts.tolist(), strict=True))
+    return np.append(keys, np.nan)[codes]
+
+
+def _cells(values: np.ndarray, texts: pd.Series, codes: np.ndarray) -> np.ndarray:
+    """Return each cell's value, given those of the distinct texts."""
+    values, unread = np.append(values, np.nan), np.flatnonzero(np.isnan(values))
+    if len(unread) and len(junk := unread[~is_blank(texts.iloc[unread])]):
+        values[junk] = tagged_gaps(level_keys(texts.iloc[junk]))
+    return values[codes]
 
 
 def _numbers(column: pd.Series, text_format: str | None) -> np.ndarray:
@@ -46,7 +72,7 @@ def _numbers(column: pd.Series, text_format: str | None) -> np.ndarray:
         return column.to_numpy(float, na_value=np.nan)
     codes, texts = distinct_texts(column, NUMBER)
     if text_format == DURATION:
-        return np.append(seconds(texts), np.nan)[codes]
+        return _cells(seconds(texts), texts, codes)
     # Python's own spelling of a fraction needs no mark to be known.
     mark = "." if text_format is None and not texts.str.contains(",").any() else text_format
     values = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -55,7 +81,7 @@ def _numbers(column: pd.Series, text_format: str | None) -> np.ndarray:
     has_hundreds = texts[(np.abs(values) >= 100) & (np.abs(values) < 1000)].str.isdecimal().any()
     if has_hundreds or not is_plain:
         values = settle(number_readings(texts), mark, texts, NUMBER).values
-    return np.append(values, np.nan)[codes]
+    return _cells(values, texts, codes)
 
 
 def _days(column: pd.Series, text_format: str | None) -> np.ndarray:
@@ -71,7 +97,7 @@ def _days(column: pd.Series, text_format: str | None) -> np.ndarray:
     counts = pd.to_numeric(texts[np.isnan(days)], errors="coerce").to_numpy(float)
     # Smaller numbers may be days, or years.
     days[np.isnan(days)] = epoch_days(np.where(np.abs(counts) > 1e8, counts, np.nan))
-    return np.append(days, np.nan)[codes]
+    return _cells(days, texts, codes)
 
 
 def epoch_days(counts: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from sklearn_unsuprisk._table.columns import (
     IDENTIFIER,
     NUMBER,
     ONE_HOT,
+    TEXT,
     distinct_texts,
     epoch_days,
     is_blank,
@@ -95,7 +96,7 @@ def decide_kind(column: pd.Series, declared: str | None = None) -> Kind:
         if declared != DATE and np.mean(~np.isnan(seconds(texts))) >= _NEARLY_ALL:
             return NUMBER, DURATION
         _reject_unread_measurements(texts, declared, is_unique)
-    return IDENTIFIER if is_unique else CATEGORY, None
+    return (IDENTIFIER, TEXT) if is_unique else (CATEGORY, None)
 
 
 def _reject_unread_measurements(texts: pd.Series, declared: str | None, is_unique: bool) -> None:

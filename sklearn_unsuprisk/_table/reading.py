@@ -21,8 +21,10 @@ from sklearn_unsuprisk._table.columns import (
     IDENTIFIER,
     NUMBER,
     ONE_HOT,
+    TEXT,
 )
 from sklearn_unsuprisk._table.kinds import ColumnKinds
+from sklearn_unsuprisk._table.records import Records, Texts
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, sample_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
@@ -50,9 +52,9 @@ class Column(Part):
     off: np.ndarray | None = None
     on: np.ndarray | None = None
 
-    def parse(self, values: pd.Series) -> np.ndarray:
-        """Return the cells of one of the user's columns."""
-        return columns.parse(values, self.kind, self.text_format, self.levels)
+    def parse(self, values: pd.Series, texts: Texts | None = None) -> np.ndarray:
+        """Return the cells of one of the user's columns, and add its levels to `texts`."""
+        return columns.parse(values, self.kind, self.text_format, self.levels, texts)
 
     def change(self, values: pd.Series) -> str | None:
         """Say what the column held and now has, if nearly none of these values can be read."""
@@ -84,8 +86,8 @@ class Table(Part):
         sample = take_rows(X, rows[: np.clip(_SAMPLE_VALUES // X.shape[1], *_SAMPLE_ROWS)])
         found = [Column(NUMBER, [position]) for position in range(X.shape[1])]
         for position in {*declared, *np.flatnonzero(~_is_plain(X)).tolist()}:
-            values = _column(sample, position)
-            values = values if values.notna().any() else _column(X, position).dropna()
+            values = column_of(sample, position)
+            values = values if values.notna().any() else column_of(X, position).dropna()
             found[position] = _typed(values, position, *declared.get(position, (None, None)))
         is_open = np.array([c.kind == NUMBER and c.sources[0] not in declared for c in found])
         cells = _parse(sample, found)
@@ -115,11 +117,21 @@ class Table(Part):
         """Whether each kept column holds keys of levels."""
         return np.array([c.kind in (CATEGORY, ONE_HOT) for c in self.kept], dtype=bool)
 
-    def read(self, X: Rows) -> Rows:
+    @cached_property
+    def is_date(self) -> np.ndarray:
+        """Whether each kept column holds dates."""
+        return np.array([column.kind == DATE for column in self.kept], dtype=bool)
+
+    @cached_property
+    def recorded(self) -> list[Column]:
+        """The typed columns that `records` gives: the kept ones, then identifiers that are text."""
+        return self.kept + [c for c in self.columns or () if c.text_format == TEXT]
+
+    def read(self, X: Rows, texts: Texts | None = None) -> Rows:
         """Return the cells of some checked rows. They are a dense copy, so pass a batch."""
         if self.columns is None:
             return X
-        cells = _parse(X, self.columns)
+        cells = _parse(X, self.columns, texts)
         if len(self.kept) == cells.shape[1]:
             return cells
         read = cells[:, [column.sources[0] for column in self.kept]]
@@ -133,10 +145,18 @@ class Table(Part):
         """Return the cells of some rows of a checked X."""
         return self.read(X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows])
 
+    def records(self, X: Rows, rows: np.ndarray | slice) -> Records:
+        """Return the cells of some rows of a checked X, with all that its text says."""
+        X = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+        texts: Texts = {}
+        cells = self.read(X, texts)
+        keys = [c.parse(column_of(X, c.sources[0]), texts) for c in self.recorded[len(self.kept) :]]
+        return Records(np.column_stack([cells, *keys]) if keys else cells, texts, len(keys))
+
     def warn_of_filled_columns(self, X: Rows) -> None:
         """Warn if a stream's chunk has values in a column that was left out as empty."""
         for column in self.columns or ():
-            if column.kind == EMPTY and len(changes.filled_texts(_column(X, column.sources[0]))):
+            if column.kind == EMPTY and len(changes.filled_texts(column_of(X, column.sources[0]))):
                 warnings.warn(
                     f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
                     "so it is left out. Start the stream with rows that fill every column.",
@@ -149,7 +169,7 @@ class Table(Part):
         for column in _to_parse(X, self.kept):
             if column.kind == CATEGORY and X.shape[0] < kinds.MIN_ROWS:
                 continue  # in a few rows, an unknown level is nothing special
-            values = _column(X, column.sources[0], slice(None, None, step))
+            values = column_of(X, column.sources[0], slice(None, None, step))
             if change := column.change(values):
                 found.append(f"Column {values.name!r} held {change}.")
         if found:
@@ -272,7 +292,8 @@ def kinds_among(column_kinds: ColumnKinds, names: list[Any]) -> ColumnKinds:
     return {name: kind for name, kind in (column_kinds or {}).items() if name in names}
 
 
-def _column(X: Rows, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
+def column_of(X: Rows, position: int, rows: np.ndarray | slice = slice(None)) -> pd.Series:
+    """Return one of the user's columns."""
     if isinstance(X, pd.DataFrame):
         return X.iloc[rows, position]
     values = X[rows][:, [position]].toarray().ravel() if sparse.issparse(X) else X[rows, position]
@@ -300,7 +321,7 @@ def _to_parse(X: Rows, typed: list[Column]) -> list[Column]:
     ]
 
 
-def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
+def _parse(X: Rows, typed: list[Column], texts: Texts | None = None) -> np.ndarray:
     """Return a cell for each of the user's columns."""
     is_frame = isinstance(X, pd.DataFrame)
     if is_frame:
@@ -309,7 +330,7 @@ def _parse(X: Rows, typed: list[Column]) -> np.ndarray:
     else:
         cells = np.array(X.toarray() if sparse.issparse(X) else X, dtype=float)
     for column in _to_parse(X, typed):
-        cells[:, column.sources[0]] = column.parse(_column(X, column.sources[0]))
+        cells[:, column.sources[0]] = column.parse(column_of(X, column.sources[0]), texts)
     if is_frame and np.isinf(cells).any():
         names = list(X.columns[np.isinf(cells).any(0)])
         raise NothingToRead(f"X contains infinity, in {names}. Drop those rows or clip the values.")
@@ -333,7 +354,7 @@ def _refine_numbers(
 ) -> None:
     """Find the empty columns, the identifiers and the dates among those that are open."""
     for position in np.flatnonzero(is_open & np.isnan(cells).all(0)).tolist():
-        found[position].kind = NUMBER if _column(X, position).notna().any() else EMPTY
+        found[position].kind = NUMBER if column_of(X, position).notna().any() else EMPTY
     n_kept = sum(column.kind not in (IDENTIFIER, EMPTY) for column in found)
     if not n_kept:
         raise NothingToRead(
@@ -345,7 +366,7 @@ def _refine_numbers(
     others: dict[int, kinds.Kind] = {}
     may_count = is_open & kinds.may_count_rows(cells[: 10 * kinds.MIN_ROWS])
     for position in np.flatnonzero(may_count).tolist():
-        if kinds.counts_rows(found[position].parse(_column(X, position, rows))):
+        if kinds.counts_rows(found[position].parse(column_of(X, position, rows))):
             others[position] = IDENTIFIER, None
     for position, text_format in enumerate(kinds.date_formats(cells)):
         if text_format and is_open[position]:

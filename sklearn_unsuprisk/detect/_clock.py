@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._table.columns import DATE
 from sklearn_unsuprisk._table.reading import Table
 
-_PLAUSIBLE_DAYS = 3653
+PLAUSIBLE_DAYS = 3653
 
 
 @dataclass
@@ -27,14 +26,14 @@ class Clock(Part):
     @classmethod
     def fit(cls, cells: np.ndarray, table: Table) -> Clock | None:
         """Return None for a table without dates."""
-        is_date = np.array([column.kind == DATE for column in table.kept], dtype=bool)
+        is_date = table.is_date
         if not is_date.any() or np.isnan(cells[:, is_date]).all():
             return None
         dates = np.flatnonzero(is_date)
         # A column that is mostly gaps would blank the others.
         column = dates[np.median(np.nan_to_num(cells[:, dates], nan=-1e9), axis=0).argmax()]
         first, last = np.nanquantile(cells[:, dates if len(dates) > 1 else column], [0.01, 0.99])
-        margin = max(_PLAUSIBLE_DAYS, last - first)
+        margin = max(PLAUSIBLE_DAYS, last - first)
         return cls(int(column), dates[dates != column], first - margin, last + margin)
 
     def __call__(self, cells: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
     share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
     if share < _IMPLAUSIBLE_SHARE or separation(held_out, sample.is_known) < _BEYOND_CHANCE:
         return False
-    view = View(Space.fit(sample.cells, sample.is_category, False), sample.cells)
+    view = View(Space.fit(sample.cells, sample.is_category, False), sample.records, sample.cells)
     is_known = sample.is_known
     anyone = np.arange(min(len(is_known), 200))[:, None]
     distances = Anchors.of(view.points, anyone, sample.trainer.device)(view.points)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -18,30 +19,32 @@ from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
 from sklearn_unsuprisk._table import reservoir
+from sklearn_unsuprisk._table.columns import level_keys
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
+from sklearn_unsuprisk._table.records import Records, Texts
 from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
-from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
+from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
 from sklearn_unsuprisk.detect._explainer import Explainer
 from sklearn_unsuprisk.detect._held_out import (
     MIN_CALIBRATION_ROWS,
     MIN_KNOWN_ROWS,
-    calibrating_rows,
     inlier_share,
 )
+from sklearn_unsuprisk.detect._marks import INLIER, Marks
 from sklearn_unsuprisk.detect._review import (
     HeldOutScores,
     warn_if_no_finding_was_possible,
 )
 from sklearn_unsuprisk.detect._sample import Sample
-from sklearn_unsuprisk.detect._score import Score
+from sklearn_unsuprisk.detect._score import Origin, Score
 from sklearn_unsuprisk.detect._scorers.ratio import RatioSettings
-from sklearn_unsuprisk.ratio._base import RatioEstimator, in_batches
+from sklearn_unsuprisk.detect._series import has_running_index
+from sklearn_unsuprisk.ratio._base import RatioEstimator, dense_unless_wide, in_batches
 
-_INLIER, _OUTLIER = 1, 0
 _KEPT_VALUES = 2**20
 _EXPLAINED_VALUES = 2**15
 _USUAL_FDR = 0.1
@@ -81,6 +84,16 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     false_alarm_rate : float, default=0.05
         Share of inliers flagged when `contamination` is "auto". It can be changed
         after `fit`.
+
+    inlier_sampling : {"auto", "random", "reviewed"}, default="auto"
+        How the known inliers were picked: at random, so that they stand for all inliers, or
+        as alarms that a review dismissed. "auto" takes them for a review's if they are few,
+        and are most of the oddest rows.
+
+    time_ordered : "auto" or bool, default="auto"
+        Whether the rows are a series that later rows will continue. If so, the threshold
+        comes from holding out contiguous blocks. "auto" takes them for one if their numbers
+        change little from row to row, or drift while their dates run.
 
     blend : bool, default=True
         False makes `score_samples` the logarithm of the pure ratio.
@@ -135,6 +148,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         Estimated share of outliers among the unlabeled rows. Outliers that look like
         inliers aren't counted.
 
+    inlier_sampling_ : {"random", "reviewed"}
+        How the known inliers were taken to be picked.
+
     upper_bound_ : float or None
         The bound used in training; None if there is no ratio.
 
@@ -183,8 +199,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
 
     _schema = (
         *CalibratedDetector._schema,
-        *("outlier_share_", "upper_bound_", "blend_", "n_samples_seen_"),
-        *("_score", "_held_out", "_reservoir", "_reservoir_size"),
+        *("outlier_share_", "upper_bound_", "blend_", "n_samples_seen_", "inlier_sampling_"),
+        *("_score", "_held_out", "_reservoir", "_reservoir_size", "_texts"),
     )
 
     _parameter_constraints = {
@@ -192,6 +208,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         **RatioEstimator._parameter_constraints,
         "upper_bound": [StrOptions({"auto"}), Interval(Real, 1, None, closed="left")],
         "blend": ["boolean"],
+        "time_ordered": [StrOptions({"auto"}), "boolean"],
+        "inlier_sampling": [StrOptions({"auto", "random", "reviewed"})],
     }
 
     def __init__(
@@ -202,6 +220,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         loss: str = "pu",
         upper_bound: float | str = "auto",
         false_alarm_rate: float = 0.05,
+        inlier_sampling: str = "auto",
+        time_ordered: bool | str = "auto",
         blend: bool = True,
         correction: str | None = "ascent",
         n_folds: int | None = None,
@@ -222,6 +242,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         self.loss = loss
         self.upper_bound = upper_bound
         self.false_alarm_rate = false_alarm_rate
+        self.inlier_sampling = inlier_sampling
+        self.time_ordered = time_ordered
         self.blend = blend
         self.correction = correction
         self.n_folds = n_folds
@@ -269,10 +291,11 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             Never used for training.
 
         known_inlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows known to be inliers, ideally a random sample of them.
+            True for the rows known to be inliers: a random sample, or dismissed alarms.
 
-        known_outlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows confirmed to be outliers.
+        known_outlier : array-like of bool of shape (n_samples,) or that of X, default=None
+            True for the rows confirmed to be outliers, or for their wrong cells. A row's
+            other cells then count as right.
 
         Returns
         -------
@@ -286,7 +309,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         size = min(self.max_samples, max(_KEPT_VALUES // width, 500))
         kept = reservoir.shrink(self._reservoir, size, by_mark=True)
         if len(kept["marks"]) < len(self._reservoir["marks"]):
-            self._reservoir, self._reservoir_size = kept, size
+            self._keep(kept, size, self._seen.texts)
         return self
 
     @all_or_nothing
@@ -313,10 +336,11 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             Never used for training.
 
         known_inlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows known to be inliers, ideally a random sample of them.
+            True for the rows known to be inliers: a random sample, or dismissed alarms.
 
-        known_outlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows confirmed to be outliers.
+        known_outlier : array-like of bool of shape (n_samples,) or that of X, default=None
+            True for the rows confirmed to be outliers, or for their wrong cells. A row's
+            other cells then count as right.
 
         Returns
         -------
@@ -327,7 +351,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self._start(X, known_inlier, known_outlier)
             return self
         X = check_like_fit(self, X)
-        marks = _marks(known_inlier, known_outlier, X.shape[0])
+        marks = Marks.of(X, known_inlier, known_outlier)
         self._table.warn_of_filled_columns(X)
         if self._reservoir_size < self.max_samples:
             warnings.warn(
@@ -357,10 +381,11 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             Never used for training.
 
         known_inlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows known to be inliers, ideally a random sample of them.
+            True for the rows known to be inliers: a random sample, or dismissed alarms.
 
-        known_outlier : array-like of bool of shape (n_samples,), default=None
-            True for the rows confirmed to be outliers.
+        known_outlier : array-like of bool of shape (n_samples,) or that of X, default=None
+            True for the rows confirmed to be outliers, or for their wrong cells. A row's
+            other cells then count as right.
 
         Returns
         -------
@@ -369,43 +394,64 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         """
         return self.fit(X, known_inlier=known_inlier, known_outlier=known_outlier).predict(X)
 
+    def _read(self, X: Rows, rows: np.ndarray | slice) -> Records:
+        records = self._table.records(X, rows)
+        return replace(records, cells=dense_unless_wide(records.cells))
+
     def _start(
         self, X: Rows, known_inlier: ArrayLike | None, known_outlier: ArrayLike | None
     ) -> None:
         X = start_table(self, X, as_is=self.module is not None)
         self.n_samples_seen_ = 0
-        self._learn(X, _marks(known_inlier, known_outlier, X.shape[0]), None, self.max_samples)
+        self._learn(X, Marks.of(X, known_inlier, known_outlier), None, self.max_samples)
 
-    def _learn(
-        self, X: Rows, marks: np.ndarray, earlier: reservoir.Reservoir | None, size: int
-    ) -> None:
-        start, rows, held_out = self.n_samples_seen_, np.arange(len(marks)), None
+    def _learn(self, X: Rows, marks: Marks, earlier: reservoir.Reservoir | None, size: int) -> None:
+        start, rows, held_out = self.n_samples_seen_, np.arange(X.shape[0]), None
         with self._trainer(start) as trainer:
             # Only the rows that are kept need reading.
-            new = reservoir.add_rows(None, rows, marks, size, trainer.rng, start, by_mark=True)
-            new["X"] = self._cells(X, new["X"])
+            new = reservoir.add_rows(
+                None, rows, marks.of_rows, size, trainer.rng, start, by_mark=True
+            )
+            arrivals = self._read(X, new["X"])
+            new |= {"X": arrivals.cells, "is_wrong": marks.wrong_cells(self._table, new["X"])}
             held = reservoir.merge(earlier, new, size, by_mark=True)
-            is_known, is_confirmed = held["marks"] == _INLIER, held["marks"] == _OUTLIER
+            texts = arrivals.texts if earlier is None else self._seen.texts | arrivals.texts
+            records = replace(arrivals, cells=held["X"], texts=texts)
             if reservoir.is_stale(held):
-                sample = Sample.of(held["X"], is_known, is_confirmed, self._table, trainer)
-                held_out = self._fit_sample(sample)
+                sample = Sample.of(records, held, self._table, trainer)
+                origin = Origin(self.inlier_sampling, self.time_ordered, has_running_index(X))
+                held_out, is_inlier = self._fit_sample(sample, origin)
         scores = self._map(self._score, X)
         if held_out is not None:
             seen = scores
             if earlier is not None:
-                cells = held["X"][reservoir.in_proportion(held, size, by_mark=True)]
-                seen = in_batches(self._score, cells)
-            is_inlier = calibrating_rows(held_out, is_known, is_confirmed)
+                in_proportion = reservoir.in_proportion(held, size, by_mark=True)
+                seen = in_batches(self._score, records[in_proportion])
             self._set_inliers(held_out[is_inlier], seen)
             is_here = held["positions"] >= start
             scores[held["positions"][is_here] - start] = held_out[is_here]
             held = reservoir.mark_used(held)
         self._training_ranks = self._rank(scores)
-        self._reservoir, self._reservoir_size = held, size
-        self.n_samples_seen_ += len(marks)
+        self._keep(held, size, texts)
+        self.n_samples_seen_ += len(rows)
 
-    def _fit_sample(self, sample: Sample) -> np.ndarray:
-        """Fit the score, and return the sample's held-out scores."""
+    def _keep(self, held: reservoir.Reservoir, size: int, texts: Texts) -> None:
+        """Keep a sample of the rows, and only those texts that it holds."""
+        self._reservoir, self._reservoir_size = held, size
+        keys = np.intersect1d([*texts], held["X"]) if texts else np.empty(0)
+        self._texts = [texts[key] for key in keys.tolist()]
+
+    @property
+    def _seen(self) -> Records:
+        """The sample of training rows."""
+        keys = level_keys(pd.Series(self._texts, dtype=object)).tolist()
+        n_identifiers = len(self._table.recorded) - len(self._table.kept)
+        return Records(
+            self._reservoir["X"], dict(zip(keys, self._texts, strict=True)), n_identifiers
+        )
+
+    def _fit_sample(self, sample: Sample, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the score. Return the sample's held-out scores, and which rows calibrate."""
         self._check_counts(sample)
         settings = RatioSettings(
             self._table,
@@ -416,21 +462,22 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self.n_folds,
             self.blend,
         )
-        self._score, held_out = Score.fit(sample, settings)
-        self._held_out = HeldOutScores.of(sample.cells, held_out)
+        self._score, held_out, is_inlier = Score.fit(sample, settings, origin)
+        self.inlier_sampling_ = "reviewed" if self._score.verdicts else "random"
+        self._held_out = HeldOutScores.of(sample.records.cells, held_out)
 
         ratio, is_known = self._score.ratio, sample.is_known
         self.upper_bound_ = ratio.upper_bound if ratio else None
         is_learnt = [not scorer.extrapolates for scorer in self._score.scorers]
         learnt = float(self._score.evidence.weights[is_learnt].sum())
-        near = (1 - learnt) * sample.trust
+        near = 0.0 if self._score.verdicts else (1 - learnt) * sample.trust
         self.blend_ = {"core": 1 - learnt - near, "near": near, "ratio": learnt}
-        if ratio and sample.n_known >= MIN_CALIBRATION_ROWS:
+        if ratio and np.array_equal(is_inlier, is_known):
             self.outlier_share_ = 1 - inlier_share(held_out, is_known, caution=2.5)
         else:
-            is_outlier = ~calibrating_rows(held_out, is_known, sample.is_confirmed) & ~is_known
+            is_outlier = ~is_inlier & ~is_known
             self.outlier_share_ = float(is_outlier.sum() / max(sample.n_others, 1))
-        return held_out
+        return held_out, is_inlier
 
     def _check_counts(self, sample: Sample) -> None:
         if np.sum(~sample.is_confirmed) < 2:
@@ -491,8 +538,37 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             return self._explainer(rows).contributions().set_axis(_index_of(X))
 
     @process_safe()
+    def score_cells(self, X: Rows) -> pd.DataFrame:
+        """Return each cell's score, which is higher for ordinary cells.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
+            Rows of a table like the one given to `fit`, or none.
+
+        Returns
+        -------
+        scores : DataFrame of shape (n_samples, n_features)
+            With the index and the columns of `X`: the log of a rough chance that the cell is
+            right. It is near 0 for an ordinary cell, and below -0.69 for a suspect one.
+        """
+        self._check_has_cells()
+        rows = check_like_fit(self, X) if count_rows(X) else X
+        with one_blas_thread(count_rows(rows)):
+            return self._explainer(rows).cell_scores().set_axis(_index_of(X))
+
+    def _check_has_cells(self) -> None:
+        check_is_fitted(self)
+        if not self._score.has_cell_model:
+            raise ValueError(
+                "This detector doesn't judge single cells. That takes a table, rather than images, "
+                "wide sparse rows or a module's input, and a fit with blend=True by version 0.3 "
+                "or later. `explain` shares out any row's score."
+            )
+
+    @process_safe()
     def review(
-        self, X: Rows, *, fdr: float | None = None, n_explained: int | None = None
+        self, X: Rows, *, by: str = "row", fdr: float | None = None, n_explained: int | None = None
     ) -> pd.DataFrame:
         """Rank rows for an analyst, and say what is wrong with the worst.
 
@@ -505,32 +581,46 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             Rows of the kind given to `fit`, or none. Known inliers among them only make
             findings harder.
 
+        by : {"row", "cell"}, default="row"
+            "cell" lists every suspect cell instead, worst first, so a row may appear several
+            times or not at all. Its "score" is that of `score_cells`, and the p- and q-values
+            are the row's.
+
         fdr : float, default=None
             Return only the findings at this false discovery rate. None returns all rows.
 
         n_explained : int, default=None
-            How many of the worst rows get a column to blame, which costs up to 620 scorings
-            each. None is about 32,000 over the number of columns, and at least 10.
+            How many of the worst rows get their cells named. None is all of them if `by` is
+            "cell", and else about 32,000 over the number of columns, and at least 10.
 
         Returns
         -------
         report : DataFrame
             Worst row first, on the index of `X`, with its "score", "p_value", "q_value" (the
             lowest false discovery rate at which it is a finding), the "column" most to
-            blame, that column's "value", and the value "expected" from the other columns.
+            blame, that column's "value", and the value "expected" there, in the column's own
+            type. Those three are gaps where no single cell stands out, and the last is None
+            where there is no likely correction.
         """
         check_is_fitted(self)
         if fdr is not None:
             check_scalar(fdr, "fdr", Real, min_val=0, max_val=1, include_boundaries="right")
-        if n_explained is None:
+        if by not in ("row", "cell"):
+            raise ValueError(f"by must be 'row' or 'cell', got {by!r}.")
+        if by == "cell":
+            self._check_has_cells()
+            n_explained = count_rows(X) if n_explained is None else n_explained
+        elif n_explained is None:
             n_explained = max(_EXPLAINED_VALUES // math.prod(self._table.row_shape), 10)
         check_scalar(n_explained, "n_explained", Integral, min_val=0)
         rows = check_like_fit(self, X) if count_rows(X) else np.empty((0, 1))
-        scores = self._map(lambda cells: self._held_out(cells, self._score(cells)), rows)
+        scores = self._map(
+            lambda records: self._held_out(records.cells, self._score(records)), rows
+        )
         p_values = self._p_values_at(scores)
         q_values = false_discovery_control(p_values).reshape(-1)
         if len(scores) and q_values.min() > (fdr or _USUAL_FDR):
-            n_known = int(np.sum(self._reservoir["marks"] == _INLIER))
+            n_known = int(np.sum(self._reservoir["marks"] == INLIER))
             # A sample of wide rows holds fewer than were calibrated on.
             n_known = len(self._inlier_scores) if n_known >= MIN_CALIBRATION_ROWS else n_known
             # With nothing known and no rate asked for, the ranking is all that is wanted.
@@ -541,29 +631,17 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         order = order[q_values[order] <= (fdr or 1)]
         report = pd.DataFrame({"score": scores, "p_value": p_values, "q_value": q_values})
         with one_blas_thread(len(scores)):
-            report = report.iloc[order].join(self._explainer(rows).blame(order[:n_explained]))
-        return report.set_axis(_index_of(X)[order])
+            explainer, explained = self._explainer(rows), order[:n_explained]
+            if by == "row":
+                report = report.iloc[order].join(explainer.worst_cells(explained))
+            else:
+                cells = explainer.suspect_cells(explained).sort_values("score", kind="stable")
+                report = cells.join(report.drop(columns="score"))[[*report, *cells.columns[:3]]]
+        return report.set_axis(_index_of(X)[report.index])
 
     def _explainer(self, X: Rows) -> Explainer:
-        return Explainer(X, self._table, self._cells, self._score, self._reservoir["X"])
+        return Explainer(X, self._table, self._read, self._score, self._seen)
 
 
 def _index_of(X: Rows) -> pd.Index:
     return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(count_rows(X))
-
-
-def _marks(
-    known_inlier: ArrayLike | None, known_outlier: ArrayLike | None, n_rows: int
-) -> np.ndarray:
-    is_known, is_confirmed = (
-        check_mask(known_inlier, n_rows),
-        check_mask(known_outlier, n_rows, "known_outlier"),
-    )
-    if np.any(both := is_known & is_confirmed):
-        raise ValueError(
-            f"{both.sum()} rows, the first at position {both.argmax()}, are marked in both "
-            "known_inlier and known_outlier. Keep each in the mask that is right."
-        )
-    marks = np.full(n_rows, UNLABELED, dtype=np.int8)
-    marks[is_known], marks[is_confirmed] = _INLIER, _OUTLIER
-    return marks

@@ -1,7 +1,7 @@
 """What held-out scores, higher for inliers, tell about unlabeled rows."""
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import hypergeom, rankdata
 
 # With fewer known inliers, no p-value could be as low as 0.05.
 MIN_CALIBRATION_ROWS = 20
@@ -10,6 +10,8 @@ MIN_KNOWN_ROWS = 4
 # A separate group scores this far below the top, and outnumbers the rows halfway there.
 _DEEP, _GAP_CONTRAST = 6.0, 3.0
 _LEAP = 3.0
+# The p-value below which known inliers aren't taken for a random sample.
+_BY_CHANCE = 1e-3
 
 
 def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
@@ -26,11 +28,12 @@ def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
 def calibrating_rows(
     scores: np.ndarray, is_known: np.ndarray, is_confirmed: np.ndarray
 ) -> np.ndarray:
-    """Return a mask of the known rows or, with too few, of all but a separate group of low ones.
+    """Return a mask of the known rows or else of all but a separate group of low ones.
 
     A long tail is no such group: without it, ordinary rows would become findings.
     """
-    if is_known.sum() >= MIN_CALIBRATION_ROWS:
+    is_enough = is_known.sum() >= MIN_CALIBRATION_ROWS
+    if is_enough and not _crowd_the_tail(scores[~is_confirmed], is_known[~is_confirmed]):
         return is_known
     depths = np.quantile(scores[~is_confirmed], 0.99) - scores
     ordered = np.sort(depths[~is_confirmed])
@@ -42,6 +45,16 @@ def calibrating_rows(
     # Even one row is no part of the tail if it lies many times further out than the next.
     is_leap = cuts[1:] > _LEAP * np.maximum(cuts[:-1], _DEEP)
     return ~is_confirmed & (depths < cuts[1:][is_leap].min(initial=cut))
+
+
+def _crowd_the_tail(scores: np.ndarray, is_known: np.ndarray) -> bool:
+    """Whether more known rows are among the lowest than a random sample of all rows would have.
+
+    Then some were picked for looking odd, and a threshold from them would flag almost nothing.
+    """
+    is_low = scores < np.quantile(scores, 0.05)
+    n_both = np.sum(is_low & is_known)
+    return hypergeom.sf(n_both - 1, len(scores), is_known.sum(), is_low.sum()) < _BY_CHANCE
 
 
 def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.tags import tags_as_numbers
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
@@ -40,7 +41,10 @@ def _row_keys(cells: Rows) -> np.ndarray:
     factors = rng.integers(2**64, size=cells[0].size, dtype=np.uint64)
     parts = (flatten(part) for part in np.array_split(cells, 1 + cells.size // 2**20))
     # Adding zero gives -0.0 the bits of 0.0.
-    hashes = (pd.util.hash_array(np.nan_to_num(p, nan=np.pi).ravel() + 0.0) for p in parts)
+    hashes = (
+        pd.util.hash_array(np.nan_to_num(tags_as_numbers(p), nan=np.pi).ravel() + 0.0)
+        for p in parts
+    )
     return np.concatenate([part.reshape(-1, len(factors)) @ factors for part in hashes])
 
 

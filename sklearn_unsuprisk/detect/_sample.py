@@ -1,15 +1,19 @@
 """The training rows, and what is known about each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.records import Records
+from sklearn_unsuprisk._table.reservoir import Reservoir
 from sklearn_unsuprisk._table.vectors import share_a_unit
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
+from sklearn_unsuprisk.detect._marks import INLIER, OUTLIER
 
 N_FOLDS = 5
 # With this many known inliers, the dense core of all rows has nothing to add.
@@ -21,9 +25,21 @@ _NARROW, _LONG = 64, 256
 class Sample:
     """Training rows in random order, or those outside one fold."""
 
+    records: Records
+    # The cells that distances are measured on: without identifiers or absolute dates.
     cells: Rows
+    # Where the rows stood in X.
+    positions: np.ndarray
+    # Inliers that stand for all, inliers that were picked for looking odd, and outliers.
     is_known: np.ndarray
+    is_dismissed: np.ndarray
     is_confirmed: np.ndarray
+    # Which cells were marked as wrong.
+    is_wrong: np.ndarray
+    # False for all but the first of some copies.
+    is_first: np.ndarray
+
+    table: Table
     # None for rows that have no typed columns, such as images and long vectors.
     is_category: np.ndarray | None
     # Whether the columns share one unit.
@@ -35,35 +51,51 @@ class Sample:
     trainer: Trainer
 
     @classmethod
-    def of(
-        cls,
-        cells: Rows,
-        is_known: np.ndarray,
-        is_confirmed: np.ndarray,
-        table: Table,
-        trainer: Trainer,
-    ) -> Sample:
-        """Describe the cells that `table` has read."""
-        is_category, is_vector = None, True
-        if cells.ndim == 2 and not sparse.issparse(cells):
+    def of(cls, records: Records, held: Reservoir, table: Table, trainer: Trainer) -> Sample:
+        """Describe the rows that a reservoir holds."""
+        cells, is_category, is_vector = records.measured, None, True
+        if _is_dense_table(cells):
             is_category = table.is_category if table.columns else np.zeros(cells.shape[1], bool)
             is_vector = not is_category.any() and share_a_unit(cells)
             is_category = None if is_vector and len(is_category) >= _LONG else is_category
+        is_known = held["marks"] == INLIER
         # Rows that are all known have no core to look for.
         trust = 1.0 if is_known.all() else min(is_known.sum() / _MANY_KNOWN, 1.0)
         trust *= is_known.sum() >= MIN_KNOWN_ROWS
-        by_fold = int(is_known.sum()) * (N_FOLDS - 1) // N_FOLDS
         return cls(
-            cells, is_known, is_confirmed, is_category, is_vector, float(trust), by_fold, trainer
+            records=records,
+            cells=cells,
+            positions=held["positions"],
+            is_known=is_known,
+            is_dismissed=np.zeros_like(is_known),
+            is_confirmed=held["marks"] == OUTLIER,
+            is_wrong=held["is_wrong"],
+            is_first=np.ones_like(is_known),
+            table=table,
+            is_category=is_category,
+            is_vector=is_vector,
+            trust=float(trust),
+            n_known_by_fold=int(is_known.sum()) * (N_FOLDS - 1) // N_FOLDS,
+            trainer=trainer,
         )
 
     def __getitem__(self, rows: np.ndarray) -> Sample:
-        return replace(
-            self,
-            cells=self.cells[rows],
-            is_known=self.is_known[rows],
-            is_confirmed=self.is_confirmed[rows],
-        )
+        names = [field.name for field in fields(self)]
+        by_row = names[: names.index("table")]
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
+
+    def with_none_known(self) -> Sample:
+        """Return the same rows, with the known inliers as unlabeled ones."""
+        return replace(self, is_known=np.zeros_like(self.is_known), trust=0.0)
+
+    def as_reviewed(self) -> Sample:
+        """Return the same rows, with the known inliers as dismissed ones."""
+        return replace(self.with_none_known(), is_dismissed=self.is_known)
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """A number for each kind of row, which folds must deal evenly."""
+        return self.is_marked_inlier + 2 * self.is_confirmed
 
     @property
     def n_known(self) -> int:
@@ -72,8 +104,44 @@ class Sample:
 
     @property
     def n_others(self) -> int:
-        """The number of unlabeled rows and confirmed outliers."""
+        """The number of all other rows."""
         return len(self.is_known) - self.n_known
+
+    @property
+    def is_marked_inlier(self) -> np.ndarray:
+        """Which rows the user called inliers, however they were picked."""
+        return self.is_known | self.is_dismissed
+
+    @property
+    def is_counted(self) -> np.ndarray:
+        """The rows that show what can occur. The core would lack the rare values that are right."""
+        if self.trust == 1 and self.n_known:
+            return self.is_known
+        return ~self.is_confirmed | self.is_confirmed.all()
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """How much each row counts as an inlier: the unlabeled ones less as more are known."""
+        return self.is_counted * np.where(self.is_known | (self.n_known == 0), 1, 1 - self.trust)
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether single cells can be judged."""
+        return _is_dense_table(self.cells)
+
+    @property
+    def has_levels(self) -> np.ndarray:
+        """Which columns are categories, where cells can be judged."""
+        return self.table.is_category if self.table.columns else self._no_column
+
+    @property
+    def is_date(self) -> np.ndarray:
+        """Which columns are dates, where cells can be judged."""
+        return self.table.is_date if self.table.columns else self._no_column
+
+    @property
+    def _no_column(self) -> np.ndarray:
+        return np.zeros(self.cells.shape[1], dtype=bool)
 
     @property
     def is_narrow(self) -> bool:
@@ -86,3 +154,7 @@ class Sample:
         if self.is_category is None:
             return 0.0
         return float(np.interp(len(self.is_category), [_NARROW, _LONG], [1, not self.is_vector]))
+
+
+def _is_dense_table(cells: Rows) -> bool:
+    return cells.ndim == 2 and not sparse.issparse(cells)

@@ -1,33 +1,48 @@
 """The detector's whole fitted score: cells in, scores out."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.metrics import pairwise_distances_argmin
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, out_of_fold
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.records import Records
+from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import Rows, warn_if_constant
+from sklearn_unsuprisk.detect import _series
 from sklearn_unsuprisk.detect._blend import Blend
+from sklearn_unsuprisk.detect._cells.model import CellModel
 from sklearn_unsuprisk.detect._clock import Clock
 from sklearn_unsuprisk.detect._copies import common_rows, copy_groups
 from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
+from sklearn_unsuprisk.detect._held_out import calibrating_rows
 from sklearn_unsuprisk.detect._sample import N_FOLDS, Sample
 from sklearn_unsuprisk.detect._scorers import SCORERS
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.near import NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer, RatioSettings
 from sklearn_unsuprisk.detect._space import Space, View
+from sklearn_unsuprisk.detect._verdicts import Verdicts, look_reviewed, may_be_reviewed
 from sklearn_unsuprisk.ratio._base import in_batches
 
 _N_BASELINES = 128
 _FLOOR_SHARE = 0.01
+
+
+class Origin(NamedTuple):
+    """What is known of how the rows came about."""
+
+    inlier_sampling: str
+    time_ordered: bool | str
+    has_running_index: bool
 
 
 @dataclass
@@ -45,49 +60,73 @@ class Score(Part):
     fallback: Score | None = None
     floor: float = -np.inf
     fallback_floor: float = -np.inf
+    verdicts: Verdicts | None = None
 
     @classmethod
-    def fit(cls, sample: Sample, settings: RatioSettings) -> tuple[Score, np.ndarray]:
-        """Return the score, and each row's score from a fit that never saw that row."""
-        clock = Clock.fit(sample.cells, settings.table)
+    def fit(
+        cls, sample: Sample, settings: RatioSettings, origin: Origin
+    ) -> tuple[Score, np.ndarray, np.ndarray]:
+        """Return the score, each row's held-out score, and which of those calibrate."""
+        clock = Clock.fit(sample.cells, sample.table)
         sample = replace(sample, cells=clock(sample.cells)) if clock else sample
-        return cls._fit(sample, clock, settings)
+        groups, in_order = _groups(sample), origin.time_ordered
+        if in_order == "auto":
+            in_order = _series.is_series(sample, origin.has_running_index)
+        first_copies = np.unique(groups, return_index=True)[1][groups]
+        sample = replace(sample, is_first=first_copies == np.arange(len(groups)))
+        if settings.is_blended and _is_review(sample, origin.inlier_sampling):
+            sample = sample.as_reviewed()
+        held_together = _series.blocks(sample)[first_copies] if in_order else groups
+        self, held_out = cls._fit(sample, clock, held_together, settings)
+        if not in_order and len(common := common_rows(sample.cells, groups)):
+            # New rows will equal them, and a slightly lower final score would flag every one.
+            held_out[common] = in_batches(self, sample.records[common])
+        is_inlier = calibrating_rows(held_out, sample.is_known, sample.is_confirmed)
+        if in_order:
+            _series.warn_if_drifting(held_out[is_inlier], held_together[is_inlier])
+        return self, held_out, is_inlier
 
     @classmethod
     def _fit(
-        cls, sample: Sample, clock: Clock | None, settings: RatioSettings
+        cls, sample: Sample, clock: Clock | None, groups: np.ndarray, settings: RatioSettings
     ) -> tuple[Score, np.ndarray]:
-        space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
-        points = View(space, sample.cells).points
-        warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)
-        groups = copy_groups(sample.cells, points, sample.is_known)
-        strata = sample.is_known + 2 * sample.is_confirmed
-        folds = assign_folds(groups if groups.any() else np.arange(len(groups)), strata, N_FOLDS)
-
+        """Fit, with the rows of each of the `groups` held out together."""
+        folds = assign_folds(
+            pd.factorize(groups, sort=True)[0] if np.ptp(groups) else np.arange(len(groups)),
+            sample.kinds,
+            N_FOLDS,
+        )
         if settings.is_blended:
             space, scorers, blend, held_out = _fit_blend(sample, groups, folds, settings)
         else:
             guide = _held_out_terms([NearScorer], sample, folds)[0]
             ratio, term = RatioScorer.cross_fit(sample, groups, settings, guide)
+            space = _fit_scorers([], sample)[0]
             scorers, blend, held_out = [ratio], None, ratio.log_ratio(term)
         typical = np.median(held_out[sample.is_known] if sample.n_known else held_out)
-        baselines = sample.cells[np.flatnonzero(held_out >= typical)[:_N_BASELINES]]
+        baselines = sample.records.cells[np.flatnonzero(held_out >= typical)[:_N_BASELINES]]
         self = cls(clock, space, scorers, blend, baselines)
         if settings.is_blended and is_one_sided(sample, held_out, settings.table):
-            plain = replace(sample, is_known=np.zeros_like(sample.is_known), trust=0.0)
-            self.fallback, plain_scores = cls._fit(plain, None, settings)
+            self.fallback, plain_scores = cls._fit(
+                sample.with_none_known(), clock, groups, settings
+            )
             known = np.array([held_out, plain_scores])[:, sample.is_known]
             self.floor, self.fallback_floor = np.quantile(known, _FLOOR_SHARE, axis=1).tolist()
             held_out = self._reordered(held_out, plain_scores)
-        if len(common := common_rows(sample.cells, groups)):
-            # New rows will equal them, and a slightly lower final score would flag every one.
-            held_out[common] = in_batches(self._of_timeless, sample.cells[common])
+        if sample.is_dismissed.any():
+            view = View(space, sample.records, sample.cells)
+            self.verdicts, held_out = Verdicts.cross_fit(view, sample, folds, held_out)
         return self, held_out
 
     @property
     def ratio(self) -> RatioScorer | None:
         """The deep ratio, if there were rows of both kinds to fit one."""
         return self.scorers[-1] if isinstance(self.scorers[-1], RatioScorer) else None
+
+    @property
+    def has_cell_model(self) -> bool:
+        """Whether single cells can be judged."""
+        return self.space.cell_model is not None
 
     @property
     def net(self) -> Net | None:
@@ -101,25 +140,39 @@ class Score(Part):
             return Evidence([RatioScorer.name], np.full(1, np.nan), np.ones(1))
         return self.blend.evidence
 
-    def __call__(self, cells: Rows) -> np.ndarray:
-        """Return the scores of a batch, which are higher for inliers."""
-        return self._of_timeless(self.clock(cells) if self.clock else cells)
+    def view(self, records: Records) -> View:
+        """Return some rows in the forms that the scorers take."""
+        cells = records.measured
+        return View(self.space, records, self.clock(cells) if self.clock else cells)
 
-    def explain(self, cells: Rows) -> np.ndarray:
+    def explain(self, records: Records) -> np.ndarray:
         """Return each cell's contribution to the score, with rows flattened."""
-        cells = self.clock(cells) if self.clock else cells
-        points, typical = (View(self.space, rows).points for rows in (cells, self.baselines))
+        typical = replace(records, cells=self.baselines)
+        nearest = pairwise_distances_argmin(self.view(records).points, self.view(typical).points)
         return contributions(
-            self._of_timeless, cells, self.baselines, pairwise_distances_argmin(points, typical)
+            lambda cells: self(replace(records, cells=cells)),
+            records.cells,
+            self.baselines,
+            nearest,
         )
 
-    def _of_timeless(self, cells: Rows) -> np.ndarray:
-        view = View(self.space, cells)
+    def blame(self, records: Records, seen: Records) -> tuple[np.ndarray, list[Any]]:
+        """Return the cell that contributes most against each row, and its median in `seen` rows."""
+        columns = self.explain(records).argmin(1)
+        distinct, positions = np.unique(columns, return_inverse=True)
+        cells = seen.cells if seen.cells.ndim == 2 else seen.cells.reshape(seen.shape[0], -1)
+        return columns, np.median(flatten(cells[:, distinct]), axis=0)[positions].tolist()
+
+    def __call__(self, records: Records) -> np.ndarray:
+        """Return the scores of a batch, which are higher for inliers."""
+        view = self.view(records)
         terms = np.array([scorer(view) for scorer in self.scorers])
         if self.blend is None:
             return cast(RatioScorer, self.ratio).log_ratio(terms[0])
         scores = self.blend(terms)
-        return self._reordered(scores, self.fallback(cells)) if self.fallback else scores
+        if self.verdicts:
+            return self.verdicts(view, scores)
+        return self._reordered(scores, self.fallback(records)) if self.fallback else scores
 
     def _reordered(self, scores: np.ndarray, plain_scores: np.ndarray) -> np.ndarray:
         is_far = (self.fallback_floor - plain_scores).clip(0, 1)
@@ -128,10 +181,35 @@ class Score(Part):
         return self.floor + above - is_below * (1 - plain_scores)
 
 
+def _groups(sample: Sample) -> np.ndarray:
+    """Return a number for each row that its copies share."""
+    space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
+    points = View(space, sample.records, sample.cells).points
+    warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)
+    return copy_groups(sample.cells, points, sample.is_known)
+
+
+def _is_review(sample: Sample, inlier_sampling: str) -> bool:
+    if inlier_sampling != "auto" or not may_be_reviewed(sample):
+        return inlier_sampling == "reviewed"
+    # These scores treat marked and other rows alike, so they needn't be held out.
+    none = np.zeros_like(sample.is_known)
+    plain = replace(sample.with_none_known(), is_confirmed=none, is_wrong=sample.is_wrong[:, :0])
+    priors = _priors(plain)
+    space, scorers = _fit_scorers(list(priors), plain)
+    view = View(space, sample.records, sample.cells)
+    terms = np.array([scorer(view) for scorer in scorers])
+    return look_reviewed(sample, Blend.fit(terms, priors, none, none, 0)(terms))
+
+
+def _priors(sample: Sample) -> dict[type[Scorer], float]:
+    return {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
+
+
 def _fit_blend(
     sample: Sample, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
 ) -> tuple[Space, list[Scorer], Blend, np.ndarray]:
-    priors = {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
+    priors = _priors(sample)
     ratio_prior = priors.pop(RatioScorer, 0)
     terms = _held_out_terms(list(priors), sample, folds)
     space, scorers = _fit_scorers(list(priors), sample)
@@ -146,10 +224,13 @@ def _fit_scorers(kinds: list[type[Scorer]], sample: Sample) -> tuple[Space, list
     is_trusted = sample.is_known.copy()
     suffice = sample.trust == 1 and sample.n_known > 0
     scaled_by = sample.cells[is_trusted] if suffice else sample.cells
-    view = View(Space.fit(scaled_by, sample.is_category, sample.is_vector), sample.cells)
+    space = Space.fit(scaled_by, sample.is_category, sample.is_vector)
+    view = View(space, sample.records, sample.cells)
     if not suffice:
         is_trusted[core_rows(view.points, sample)] = True
-    return view.space, [kind.fit(view, sample, is_trusted) for kind in kinds]
+    if sample.has_cells and kinds != [NearScorer]:
+        space.cell_model = CellModel.fit(view, sample, is_trusted)
+    return space, [kind.fit(view, sample, is_trusted) for kind in kinds]
 
 
 def _held_out_terms(kinds: list[type[Scorer]], sample: Sample, folds: np.ndarray) -> np.ndarray:
@@ -158,7 +239,7 @@ def _held_out_terms(kinds: list[type[Scorer]], sample: Sample, folds: np.ndarray
             # Every fold must have the same scorers, and outliers never calibrate anything.
             train = np.union1d(train, np.flatnonzero(sample.is_confirmed))
         space, scorers = _fit_scorers(kinds, sample[train])
-        view = View(space, sample.cells[test])
+        view = View(space, sample.records[test], sample.cells[test])
         return np.column_stack([scorer(view) for scorer in scorers])
 
     return out_of_fold(fit_and_score, folds).T

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._directions import Directions
 from sklearn_unsuprisk.detect._grid import Grid, Places
+
+if TYPE_CHECKING:
+    from sklearn_unsuprisk.detect._cells.model import CellModel
 
 
 @dataclass
@@ -17,6 +22,7 @@ class Space(Part):
 
     grid: Grid | None
     directions: Directions | None
+    cell_model: CellModel | None = None
 
     @classmethod
     def fit(cls, cells: Rows, is_category: np.ndarray | None, is_vector: bool) -> Space:
@@ -30,7 +36,11 @@ class View:
     """Some rows in the forms that scorers take. Each is computed once, on demand."""
 
     space: Space
+    records: Records
     cells: Rows
+
+    def __getitem__(self, rows: np.ndarray) -> View:
+        return View(self.space, self.records[rows], self.cells[rows])
 
     @property
     def grid(self) -> Grid:
@@ -57,6 +67,27 @@ class View:
     def places(self) -> Places:
         """Where a table's cells lie on the grid."""
         return self.grid.locate(self.cells, self.numbers)
+
+    @property
+    def cell_model(self) -> CellModel:
+        """The cell model of a table."""
+        assert self.space.cell_model is not None
+        return self.space.cell_model
+
+    @cached_property
+    def is_gap(self) -> np.ndarray:
+        """Which of a table's cells are gaps, of shape (n_columns, n_rows)."""
+        return np.isnan(self.records.cells.T)
+
+    @cached_property
+    def signs(self) -> list[np.ndarray]:
+        """What each cell scorer finds in its columns."""
+        return [scorer(self) for scorer in self.cell_model.scorers]
+
+    @cached_property
+    def surprises(self) -> np.ndarray:
+        """How surprising each of a table's cells is, of shape (n_columns, n_rows)."""
+        return self.cell_model(self)
 
     @cached_property
     def points(self) -> Rows:

@@ -12,6 +12,7 @@ from torch import nn
 
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._threads import one_blas_thread, threaded_map
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, batch_rows
@@ -38,12 +39,9 @@ class RatioEstimator(TorchEstimator):
         "max_samples": [Interval(Integral, 100, None, closed="left")],
     }
 
-    def _cells(self, X: Rows, rows: np.ndarray | slice) -> Rows:
-        """Return the cells of some rows. Only wide rows stay sparse."""
-        cells = self._table.take(X, rows)
-        if not sparse.issparse(cells):
-            return np.asarray(cells)
-        return cells.toarray() if cells.shape[1] <= MAX_DENSE_COLUMNS else sparse.csr_array(cells)
+    def _read(self, X: Rows, rows: np.ndarray | slice) -> Rows:
+        """Return the cells of some rows."""
+        return dense_unless_wide(self._table.take(X, rows))
 
     def _map(
         self, function: Callable[[Rows], np.ndarray], X: Rows, rows: np.ndarray | None = None
@@ -58,7 +56,7 @@ class RatioEstimator(TorchEstimator):
 
         def fill(start: int) -> None:
             part = slice(start, start + read)
-            cells = self._cells(X, part if rows is None else rows[part])
+            cells = self._read(X, part if rows is None else rows[part])
             results[part] = in_batches(function, cells, size)
 
         starts = range(0, len(results), read)
@@ -75,9 +73,16 @@ class RatioEstimator(TorchEstimator):
         return tags
 
 
+def dense_unless_wide(cells: Rows) -> Rows:
+    """Return an array, or a CSR matrix of wide sparse rows."""
+    if not sparse.issparse(cells):
+        return np.asarray(cells)
+    return cells.toarray() if cells.shape[1] <= MAX_DENSE_COLUMNS else sparse.csr_array(cells)
+
+
 def in_batches(function: Callable[[Rows], np.ndarray], cells: Rows, size: int = 0) -> np.ndarray:
     """Apply `function` to any number of rows, `size` at a time or in bounded memory."""
-    size = size or batch_rows(cells)
+    size = size or batch_rows(cells.cells if isinstance(cells, Records) else cells)
     if cells.shape[0] <= size:
         return function(cells)
     return np.concatenate([function(cells[i : i + size]) for i in range(0, cells.shape[0], size)])

@@ -228,7 +228,7 @@ class DensityRatioEstimator(RatioEstimator):
         self._divergence, self._bound = self.loss, float(self.upper_bound)
         with self._trainer() as trainer:
             sample = add_rows(None, np.arange(len(marks)), marks, self.max_samples, trainer.rng)
-            cells, is_numerator = self._cells(X, sample["X"]), sample["marks"] != UNLABELED
+            cells, is_numerator = self._read(X, sample["X"]), sample["marks"] != UNLABELED
             groups = duplicate_groups(cells)
             warn_if_constant(groups)
             # Held out together, the rows of a category's level could never be learnt.

@@ -138,7 +138,7 @@ def _forest_tells_apart(ratio: DensityRatioEstimator, X: Rows, is_target: np.nda
     if min(map(len, samples)) < 20:
         return False
     rows = np.concatenate(samples)
-    cells, labels = ratio._cells(X, rows), is_target[rows]
+    cells, labels = ratio._read(X, rows), is_target[rows]
     features = _features(ratio._input(cells), rng)
     # Copies stay on one side, or the forest would recognise them.
     is_test = duplicate_groups(cells) % 2 == 1

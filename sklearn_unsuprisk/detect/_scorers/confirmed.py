@@ -35,6 +35,6 @@ class ConfirmedScorer(Scorer):
 
 
 def worth_of_confirmed(sample: Sample) -> float:
-    """Return a weight that grows with the number of confirmed outliers."""
-    count = sample.is_confirmed.sum()
+    """Return a weight that grows with the confirmed outliers. A review has `Verdicts` instead."""
+    count = 0 if sample.is_dismissed.any() else sample.is_confirmed.sum()
     return float(4 * count / (count + 4))

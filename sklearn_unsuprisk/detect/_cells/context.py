@@ -6,27 +6,28 @@ from typing import Self
 import numpy as np
 import torch
 
+from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._sample import Sample
-from sklearn_unsuprisk.detect._scorers.base import Scorer
-from sklearn_unsuprisk.detect._scorers.rarity import RarityScorer
 from sklearn_unsuprisk.detect._space import View
 
 # Fitting takes the cube of the number of slots.
 _MAX_SLOTS = 256
 _RIDGE, _DOUBT = 30.0, 0.2
 _MAX_ROWS = 4000
+# Added to each slot, so that the regression's noise can't vouch for a value that hardly occurs.
+_PRIOR_ROWS = 3
 
 
 @dataclass
-class ContextScorer(Scorer):
-    """The negative log density of each cell given the row's others, summed.
+class Context(CellScorer):
+    """How much less likely the row's other cells make each cell.
 
     Every column's slots are regressed on those of all the others. One inverse of their Gram
     matrix gives all these regressions.
     """
 
     name = "context"
-    rarity: RarityScorer
+    columns: np.ndarray
     # Each column's slots are merged into this many.
     sizes: np.ndarray
     shares: np.ndarray
@@ -34,13 +35,12 @@ class ContextScorer(Scorer):
     effects: np.ndarray
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
-        return sample.trust * sample.is_narrow
-
-    @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+        # The core lacks the rare pairs that are right, so this takes known inliers.
+        if sample.trust <= 0.5 or not sample.is_narrow:
+            return None
         sizes = _within_budget(view.grid.sizes)
-        rows = np.flatnonzero(is_trusted)[:_MAX_ROWS]
+        rows = np.flatnonzero(sample.is_known if sample.n_known else is_trusted)[:_MAX_ROWS]
         slots, weights = (part[rows] for part in _merged(view, sizes))
         members = np.zeros((len(slots), sizes.sum()), dtype=np.float32)
         for half in np.split(np.arange(slots.shape[1]), 2):
@@ -57,9 +57,9 @@ class ContextScorer(Scorer):
         # A row's weights sum to the number of columns, so the intercept can be spread over them.
         effects -= shares @ effects / len(sizes)
         return cls(
-            RarityScorer.fit(view, sample, is_trusted),
+            np.r_[view.grid.encoder.numbers, view.grid.encoder.categories],
             sizes,
-            shares + np.float32(0.5 / len(slots)),
+            shares + np.float32(_PRIOR_ROWS / len(slots)),
             effects,
         )
 
@@ -78,7 +78,7 @@ class ContextScorer(Scorer):
         change, usual = (
             (part * weights).reshape(len(slots), 2, -1).sum(1) for part in (change, usual)
         )
-        return self.rarity(view) - np.log1p((1 - _DOUBT) * change / usual, dtype=float).sum(1)
+        return -np.log1p((1 - _DOUBT) * change / usual, dtype=float).T
 
 
 def _within_budget(sizes: np.ndarray) -> np.ndarray:

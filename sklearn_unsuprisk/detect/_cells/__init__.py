@@ -1,0 +1,1 @@
+"""Judge each cell of a table. To add a sign, subclass `CellScorer` and list it in `model`."""

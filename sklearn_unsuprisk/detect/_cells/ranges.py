@@ -1,0 +1,98 @@
+"""Numbers far beyond their column's range, or of a sign that it never has."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.encoding import robust_scale
+from sklearn_unsuprisk._table.vectors import LARGEST
+from sklearn_unsuprisk.detect._cells.base import CellScorer
+from sklearn_unsuprisk.detect._cells.counts import surprise_at
+from sklearn_unsuprisk.detect._clock import PLAUSIBLE_DAYS
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._space import View
+
+# The share of rows that may be wrong at either end.
+_TAIL = 0.01
+# A fence lies beyond the tail by this many times that tail's length, or the deviation.
+_TAIL_LENGTHS = 4.5
+# Of wrong numbers, those with a wrong sign.
+_SIGN_ERRORS = 0.1
+# Rounding to float32 changes a number by less than this share.
+ROUNDING = 1e-6
+# Enough rows to see whether a vector's coordinate is in use.
+_USAGE_ROWS = 200
+
+
+@dataclass
+class Fences(Part):
+    """Tukey's fences for each of some numbers, set by the lengths of their own tails."""
+
+    middle: np.ndarray
+    reach: np.ndarray
+    # The surprise at a negative number, at zero and at a positive one.
+    by_sign: np.ndarray
+    medians: np.ndarray
+
+    @classmethod
+    def fit(cls, numbers: np.ndarray) -> Fences:
+        """Fit to numbers of shape (n_columns, n_rows), with gaps."""
+        ordered, n_filled = np.sort(numbers.clip(-1e150, 1e150)), np.sum(~np.isnan(numbers), 1)
+        last = np.maximum(n_filled - 1, 0)
+        # Rounded up, so that even in a tiny table no cell sets its own fence.
+        ranks = np.ceil(np.outer(last, [_TAIL, 0.1, 0.5])).astype(int)
+        ranks = np.minimum(ranks, last[:, None] // 2)
+        quantiles = np.take_along_axis(ordered, np.c_[ranks, last[:, None] - ranks[:, 1::-1]], 1).T
+        low, lower, _, upper, high = np.nan_to_num(quantiles)
+        is_constant = ~(np.fmax.reduce(ordered, axis=1) > ordered[:, 0])
+        deviation = np.where(is_constant, ROUNDING * np.abs(low), robust_scale(numbers.T)[1])
+        low = low - _TAIL_LENGTHS * np.maximum(lower - low, deviation)
+        high = high + _TAIL_LENGTHS * np.maximum(high - upper, deviation)
+        reach = np.where(n_filled, np.maximum((high - low) / 2, 1 / LARGEST), np.inf)
+
+        n_below, n_above = np.sum(numbers < 0, axis=1), np.sum(numbers > 0, axis=1)
+        # Zero is only odd as the edge of a sign that is.
+        counts = np.array([n_below, n_filled - np.maximum(n_below, n_above), n_above])
+        by_sign = surprise_at(counts, np.maximum(n_filled, 1), _SIGN_ERRORS).clip(min=0)
+        return cls((low + high)[:, None] / 2, reach[:, None], by_sign[..., None], quantiles[2])
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the surprises, which are near 0 within the fences, and 0 for gaps."""
+        with np.errstate(over="ignore"):
+            squares = np.square((numbers - self.middle) / self.reach).clip(max=LARGEST**2)
+        surprises = np.log1p(np.square(np.fmax(squares, 0)))
+        below, zero, above = self.by_sign
+        return surprises + below * (numbers < 0) + zero * (numbers == 0) + above * (numbers > 0)
+
+
+@dataclass
+class Range(CellScorer):
+    """Wrong units, sentinels, wrong signs, absurd dates, and any change in a constant."""
+
+    name = "range"
+    columns: np.ndarray
+    fences: Fences
+
+    @classmethod
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+        columns = np.flatnonzero(~sample.has_levels)
+        numbers = view.records.cells[sample.is_counted].T[columns]
+        if sample.is_vector:
+            # In a vector, a rarely used coordinate is no mistake, and nor is any sign.
+            first = np.sort(numbers[:, :_USAGE_ROWS])
+            n_values = 1 + np.count_nonzero(np.diff(first) > 0, axis=1)
+            is_used = n_values > first.shape[1] / 2
+            columns, numbers = columns[is_used], numbers[is_used]
+        fences, is_date = Fences.fit(numbers), sample.is_date[columns]
+        fences.by_sign[:, is_date | sample.is_vector] = 0
+        # Time passes, so a date is only odd when it is absurd.
+        fences.reach[is_date] = np.maximum(fences.reach[is_date], PLAUSIBLE_DAYS)
+        return cls(columns, fences)
+
+    def __call__(self, view: View) -> np.ndarray:
+        return self.fences(view.records.cells.T[self.columns])
+
+    def expected(self, view: View, position: int) -> np.ndarray:
+        return np.full(view.records.shape[0], self.fences.medians[position])

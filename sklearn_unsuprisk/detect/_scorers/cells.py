@@ -1,0 +1,63 @@
+"""A row by its cells' surprises: their sum, and the worst."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_unsuprisk.detect._cells.model import SUSPECT
+from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._scorers.base import Scorer
+from sklearn_unsuprisk.detect._space import View
+
+# For each nat beyond suspicion. An inlier's whole score varies by about 1.
+_PENALTY = 4.0
+
+
+@dataclass
+class AllCellsScorer(Scorer):
+    """The sum of the surprises: a row's negative log pseudo-likelihood, up to a constant."""
+
+    name = "cells"
+
+    @classmethod
+    def prior(cls, sample: Sample) -> float:
+        if sample.is_category is None:
+            return 0.0
+        # Distances say little of levels, so this stands in for them where no ratio can.
+        levels_per_number = sample.is_category.sum() / (1 + np.sum(~sample.is_category))
+        lacks_ratio = 1 - sample.trust * (sample.n_others >= MIN_CALIBRATION_ROWS)
+        return float(1.5 * sample.column_worth * (1 + lacks_ratio * levels_per_number))
+
+    @classmethod
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+        return cls()
+
+    def __call__(self, view: View) -> np.ndarray:
+        total = np.zeros(view.records.shape[0])
+        for scorer, sign in zip(view.cell_model.scorers, view.signs, strict=True):
+            total += scorer.row_weight * sign.sum(0, dtype=float)
+        return total
+
+
+@dataclass
+class WorstCellScorer(Scorer):
+    """A penalty for a suspect cell, which the sum over many columns would bury."""
+
+    name = "worst cell"
+    is_penalty = True
+    # The surprise at which it starts.
+    bar: float
+
+    @classmethod
+    def prior(cls, sample: Sample) -> float:
+        return float(sample.has_cells)
+
+    @classmethod
+    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+        # In a small table even an unseen value surprises less: by the log of the rows' number.
+        return cls(min(SUSPECT, float(np.log(sample.weights.sum())) - 1))
+
+    def __call__(self, view: View) -> np.ndarray:
+        return _PENALTY * (view.surprises.max(0) - self.bar).clip(min=0)

@@ -1,0 +1,95 @@
+"""Learn from a review: rows that were picked for looking odd, and then dismissed or confirmed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_unsuprisk._evidence.cross_fit import out_of_fold
+from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk.detect._anchors import Anchors
+from sklearn_unsuprisk.detect._boosting import BoostedTrees
+from sklearn_unsuprisk.detect._held_out import separation
+from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._space import View
+
+_MAX_ANCHORS = 1024
+# Log odds of an outlier, for each e-fold of a row's oddness and of its distances.
+_ODDNESS, _DISTANCE = 1.0, 0.75
+# Dismissed rows outrank this share of the others on average, by this many standard errors.
+_MIN_RANK, _BEYOND_CHANCE = 0.7, 3
+# A review has marked most of this many oddest rows, and at most this share of all.
+_N_ODDEST, _MAX_REVIEWED = 20, 1 / 3
+
+
+def may_be_reviewed(sample: Sample) -> bool:
+    """Whether some rows are marked as inliers, and few enough for a review."""
+    return bool(sample.trust > 0 and sample.is_known.mean() <= _MAX_REVIEWED)
+
+
+def look_reviewed(sample: Sample, plain_scores: np.ndarray) -> bool:
+    """Whether the known inliers were picked by scores like these, which use no marks.
+
+    True inliers look odd too where outliers are the dense majority. But only a review leaves
+    hardly any of the oddest rows unmarked.
+    """
+    is_marked = sample.is_known | sample.is_confirmed
+    oddest = np.argsort(plain_scores)[: min(_N_ODDEST, is_marked.sum())]
+    oddness, is_known = -plain_scores[~sample.is_confirmed], sample.is_known[~sample.is_confirmed]
+    if is_known.all() or is_marked[oddest].mean() < 0.5:
+        return False
+    rank = np.sort(oddness).searchsorted(oddness[is_known]).mean() / len(oddness)
+    return bool(rank > _MIN_RANK and separation(oddness, is_known) > _BEYOND_CHANCE)
+
+
+@dataclass
+class Verdicts(Part):
+    """Turns a plain score into minus the log odds that an analyst would confirm the row.
+
+    It learns from the reviewed rows alone: the others hold the outliers that are still to find.
+    """
+
+    trees: BoostedTrees | None
+    dismissed: Anchors | None
+    confirmed: Anchors | None
+    # What a typical row gets.
+    center: float = 0.0
+
+    @classmethod
+    def cross_fit(
+        cls, view: View, sample: Sample, folds: np.ndarray, scores: np.ndarray
+    ) -> tuple[Verdicts, np.ndarray]:
+        """Return the verdicts, and what they make of the held-out plain `scores`."""
+        reviewed = np.flatnonzero(sample.is_dismissed | sample.is_confirmed)
+
+        def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+            verdicts = cls._fit(view[reviewed[train]], sample[reviewed[train]])
+            return verdicts(view[reviewed[test]], scores[reviewed[test]])
+
+        self = cls._fit(view[reviewed], sample[reviewed])
+        held_out = self(view, scores)
+        if len(set(folds[reviewed])) > 1:
+            held_out[reviewed] = out_of_fold(fit_and_score, folds[reviewed])
+        self.center = float(np.median(held_out))
+        return self, held_out - self.center
+
+    @classmethod
+    def _fit(cls, view: View, reviewed: Sample) -> Verdicts:
+        def anchors(is_own: np.ndarray) -> Anchors | None:
+            rows = np.flatnonzero(is_own)[None, :_MAX_ANCHORS]
+            return Anchors.of(view.points, rows, reviewed.trainer.device) if rows.size else None
+
+        trees = None
+        if reviewed.column_worth:
+            trees = BoostedTrees.fit(view.by_column, reviewed.is_confirmed, reviewed.trainer.rng)
+        return cls(trees, anchors(reviewed.is_dismissed), anchors(reviewed.is_confirmed))
+
+    def __call__(self, view: View, scores: np.ndarray) -> np.ndarray:
+        """Return scores that are higher for inliers, given the plain ones, which are below 1."""
+        log_odds = _ODDNESS * np.log1p(1 - scores)
+        if self.trees:
+            log_odds += self.trees(view.by_column)
+        if self.dismissed:
+            log_odds += _DISTANCE * self.dismissed.log_distance(view.points)
+        if self.confirmed:
+            log_odds -= _DISTANCE * self.confirmed.log_distance(view.points)
+        return -log_odds - self.center
