@@ -8,7 +8,6 @@ import numpy as np
 from sklearn_unsuprisk import D3REOutlierDetector
 from sklearn_unsuprisk._table.reading import check_like_fit
 from sklearn_unsuprisk.detect import _score
-from sklearn_unsuprisk.detect._space import View
 
 
 def fit_and_ablate(
@@ -18,9 +17,8 @@ def fit_and_ablate(
     with mock.patch.object(_score, "_cross_fit_blend", wraps=_score._cross_fit_blend) as blend:
         detector.fit(X, **marks)
     held_out, priors, sample, folds = blend.call_args_list[0].args
-    score, cells = detector._score, detector._cells(check_like_fit(detector, test), slice(None))
-    cells = score.clock(cells) if score.clock else cells
-    views = (View(score.space, cells[start : start + 256]) for start in range(0, len(cells), 256))
+    score, records = detector._score, detector._read(check_like_fit(detector, test), slice(None))
+    views = (score.view(records[start : start + 256]) for start in range(0, len(test), 256))
     terms = np.hstack([[scorer(view) for scorer in score.scorers] for view in views])
     scores = {"ours": detector.score_samples(test)}
     for left_out in priors:

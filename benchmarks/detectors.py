@@ -2,6 +2,8 @@
 
 oddbench       80 numeric tables in four settings, with each scorer left out in turn
 mixed          the same on raw frames, and then with corrupted cells
+dirty          cells of really dirty tables, with nothing known and with 20 checked rows
+loop           four rounds of 25 reviews on the 80 tables
 known-inliers  ADBench's tables with a third of the inliers known
 few-known      the same with few known inliers, or none
 weights        importance weights against a known ratio
@@ -29,7 +31,7 @@ from sklearn.ensemble import (
 )
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -162,12 +164,96 @@ def corrupted_cells(name: str, X: pd.DataFrame) -> Records:
             yield {"task": name, "setting": setting, "method": method, "quality": quality}
 
 
-def oddbench() -> Records:
+def oddbench_tables() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     for path in sorted((options.data / "tables" / "oddbench").glob("*.npz")):
         with np.load(path) as table:
-            yield from four_settings(
-                path.stem, pd.DataFrame(table["X"], dtype=float), table["y"] == 1
-            )
+            yield path.stem, table["X"].astype(float), table["y"] == 1
+
+
+def oddbench() -> Records:
+    for name, X, is_outlier in oddbench_tables():
+        yield from four_settings(name, pd.DataFrame(X), is_outlier)
+
+
+def majority_vote(X: pd.DataFrame) -> np.ndarray:
+    """Return by what share of rows a cell is outvoted, under the column that best fixes its own."""
+    oddness = np.zeros(X.shape)
+    keys = [key for key in X if X[key].nunique() < len(X) / 3]
+    for position, column in enumerate(X):
+        best = 0
+        for key in set(keys) - {column}:
+            votes = X.groupby([key, column], dropna=False)[column].transform("size")
+            rows = X.groupby(key, dropna=False)[column].transform("size")
+            agreement = ((votes - 1) / rows).mean()
+            if agreement > best:
+                most = votes.groupby(X[key], dropna=False).transform("max")
+                best, oddness[:, position] = agreement, (most - votes) / rows
+    return oddness
+
+
+def best_f1(is_wrong: np.ndarray, oddness: np.ndarray) -> float:
+    precision, recall, _ = precision_recall_curve(is_wrong.ravel(), oddness.ravel())
+    return np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9))
+
+
+def dirty() -> Records:
+    """Tables of text beside their corrected copies, at default settings."""
+    for path in sorted((options.data / "tables" / "dirty").glob("*-dirty.parquet")):
+        X, clean = (
+            pd.read_parquet(str(path).replace("-dirty.", k)) for k in ("-dirty.", "-clean.")
+        )
+        wrong, detector = clean != X, ours().fit(X)
+        is_wrong, report = wrong.to_numpy(), detector.review(X, by="cell")
+        cells = report.index, X.columns.get_indexer(report.column)
+        is_corrected = report.expected == clean.to_numpy()[cells]
+        found = {
+            "cells, majority vote": average_precision_score(
+                is_wrong, majority_vote(X), average="micro"
+            ),
+            "cells, ours": average_precision_score(
+                is_wrong, -detector.score_cells(X), average="micro"
+            ),
+            "rows, ours": average_precision_score(is_wrong.any(1), -detector.score_samples(X)),
+            "findings' precision": is_wrong[cells].mean(),
+            "findings' recall": is_wrong[cells].sum() / is_wrong.sum(),
+            "expected is true": is_corrected[is_wrong[cells]].mean(),
+        }
+        checked = np.random.default_rng(options.seed).permutation(len(X)) < 20
+        marks = {
+            "known_inlier": checked & ~is_wrong.any(1),
+            "known_outlier": wrong & checked[:, None],
+        }
+        oddness = -detector.fit(X, **marks).score_cells(X).to_numpy()
+        found["best F1, 20 rows checked"] = best_f1(is_wrong[~checked], oddness[~checked])
+        for method, quality in found.items():
+            yield {"task": path.stem, "setting": path.stem, "method": method, "quality": quality}
+
+
+def loop() -> Records:
+    """Review the worst 25 rows, mark them and refit, four times. A third of the rows is fresh."""
+    for name, X, is_outlier in oddbench_tables():
+        order = np.random.default_rng(options.seed).permutation(len(X))
+        fresh, seen = np.split(order, [len(X) // 3])
+        rows, truth, detector = X[seen], is_outlier[seen], ours().fit(X[seen])
+        isolation = IsolationForest(random_state=options.seed).fit(rows).score_samples(rows)
+        scores = dict.fromkeys(["one ranking", "ours"], detector.score_samples(rows))
+        scores["forests"] = isolation
+        for method, own in scores.items():
+            reviewed = np.zeros(len(rows), dtype=bool)
+            for _ in range(4):
+                reviewed[np.argsort(np.where(reviewed, np.inf, own), kind="stable")[:25]] = True
+                if method == "ours":
+                    detector.fit(
+                        rows, known_inlier=reviewed & ~truth, known_outlier=reviewed & truth
+                    )
+                    own = detector.score_samples(rows)
+                elif method == "forests" and truth[reviewed].any():
+                    trees = ExtraTreesClassifier(random_state=options.seed)
+                    own = trees.fit(rows[reviewed], truth[reviewed]).predict_proba(rows)[:, 0]
+            yield {"task": name, "method": method, "found": truth[reviewed].sum()}
+        is_flagged = pd.Series(detector.predict(X[fresh]) == -1).groupby(is_outlier[fresh]).mean()
+        rates = {"false alarms": is_flagged[False], "recall": is_flagged.get(True)}
+        yield {"task": name, "method": "ours"} | rates
 
 
 def mixed() -> Records:
@@ -353,7 +439,7 @@ def speed() -> Records:
 
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (oddbench, mixed, known_inliers, few_known, weights, speed)
+    for suite in (oddbench, mixed, dirty, loop, known_inliers, few_known, weights, speed)
 }
 parser = data.parser(__doc__)
 parser.add_argument("suite", choices=SUITES)

@@ -269,6 +269,8 @@ def _from_arrow(column: Any) -> Any:
     values = column.to_numpy()  # polars' own conversion needs pyarrow
     if str(column.dtype).startswith(("Categorical", "Enum")):
         return pd.Categorical(values)
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).array
     return values if values.ndim == 1 else list(values)
 
 

@@ -621,6 +621,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         q_values = false_discovery_control(p_values).reshape(-1)
         if len(scores) and q_values.min() > (fdr or _USUAL_FDR):
             n_known = int(np.sum(self._reservoir["marks"] == INLIER))
+            n_known *= self.inlier_sampling_ == "random"
             # A sample of wide rows holds fewer than were calibrated on.
             n_known = len(self._inlier_scores) if n_known >= MIN_CALIBRATION_ROWS else n_known
             # With nothing known and no rate asked for, the ranking is all that is wanted.

@@ -69,14 +69,13 @@ class Score(Part):
         """Return the score, each row's held-out score, and which of those calibrate."""
         clock = Clock.fit(sample.cells, sample.table)
         sample = replace(sample, cells=clock(sample.cells)) if clock else sample
-        groups, in_order = _groups(sample), origin.time_ordered
-        if in_order == "auto":
-            in_order = _series.is_series(sample, origin.has_running_index)
+        groups, times = _groups(sample), _times(sample, origin)
+        in_order = times is not None
         first_copies = np.unique(groups, return_index=True)[1][groups]
         sample = replace(sample, is_first=first_copies == np.arange(len(groups)))
         if settings.is_blended and _is_review(sample, origin.inlier_sampling):
             sample = sample.as_reviewed()
-        held_together = _series.blocks(sample)[first_copies] if in_order else groups
+        held_together = groups if times is None else _series.blocks(sample, times)[first_copies]
         self, held_out = cls._fit(sample, clock, held_together, settings)
         if not in_order and len(common := common_rows(sample.cells, groups)):
             # New rows will equal them, and a slightly lower final score would flag every one.
@@ -187,6 +186,14 @@ def _groups(sample: Sample) -> np.ndarray:
     points = View(space, sample.records, sample.cells).points
     warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)
     return copy_groups(sample.cells, points, sample.is_known)
+
+
+def _times(sample: Sample, origin: Origin) -> np.ndarray | None:
+    """Return when each row came, if the rows are a series."""
+    if not origin.time_ordered:
+        return None
+    times = _series.find_times(sample, origin.has_running_index)
+    return sample.positions if times is None and origin.time_ordered != "auto" else times
 
 
 def _is_review(sample: Sample, inlier_sampling: str) -> bool:

@@ -14,7 +14,9 @@ from sklearn_unsuprisk.detect._sample import N_FOLDS, Sample
 _LAG_SHARE, _LAGS = 0.02, (3, 20)
 # Dates that run leave no doubt of the order, so then even a slow drift counts.
 _DATED_LAG_SHARE = 0.25
-_MIN_ROWS, _MAX_COLUMNS = 100, 256
+_MIN_ROWS, _MIN_STEPS = 100, 50
+# These bound the cost.
+_MAX_COLUMNS, _MAX_DATES, _MAX_SOURCES = 256, 3, 4
 # In a series the steps are this much shorter, at most. Independent rows give 1.
 _SMOOTH = 0.7
 # A column that moves one way in this share of its steps is a sort key, if only a second one.
@@ -29,45 +31,67 @@ _DRIFTING = 1 / 3
 def has_running_index(X: Rows) -> bool:
     """Whether X is a frame whose index is in time order."""
     index = getattr(X, "index", None)
-    is_time = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
-    return is_time and (index.is_monotonic_increasing or index.is_monotonic_decreasing)
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return False
+    return index.is_monotonic_increasing or index.is_monotonic_decreasing
 
 
-def is_series(sample: Sample, has_running_index: bool) -> bool:
-    """Whether numbers change less from one row to the next than over several rows.
+def find_times(sample: Sample, has_running_index: bool) -> np.ndarray | None:
+    """Return the dates or the positions in whose order the rows are a series, if they are one."""
+    if not sample.has_cells or len(sample.positions) < _MIN_ROWS:
+        return None
+    order = np.argsort(sample.positions)
+    cells = pd.DataFrame(sample.cells[order, :_MAX_COLUMNS])
+    ranks = cells.loc[:, ~sample.has_levels[:_MAX_COLUMNS]].rank(pct=True)
+    clocks = [(sample.positions, has_running_index, has_running_index)]
+    for dates in sample.records.measured.T[sample.is_date][:_MAX_DATES]:
+        is_running = _one_way_share(_steps(pd.DataFrame(dates[order]).diff())).item() > _RUNNING
+        clocks.insert(0, (np.nan_to_num(dates), is_running, True))
+    for times, is_running, is_dated in clocks:
+        in_time = np.argsort(times[order], kind="stable")
+        # A dated log may interleave several sources, such as machines.
+        for sources in [np.zeros(len(cells)), *(_sources(cells) if is_dated else [])]:
+            if _is_smooth(ranks.iloc[in_time], sources[in_time], is_running):
+                return times
+    return None
+
+
+def _sources(cells: pd.DataFrame) -> list[np.ndarray]:
+    """Return the codes of those columns whose every value has rows enough to be a series."""
+    columns = cells.columns[cells.nunique().between(2, len(cells) / _MIN_STEPS)]
+    return [pd.factorize(cells[column])[0] for column in columns[:_MAX_SOURCES]]
+
+
+def _is_smooth(ranks: pd.DataFrame, sources: np.ndarray, is_running: bool) -> bool:
+    """Whether numbers change less from a source's row to its next than over several.
 
     That doesn't hold in a table that is merely sorted or grouped: there a column stays as it is,
     or moves one way, or jumps as far between neighbours as between any rows nearby.
     """
-    if not sample.has_cells or len(sample.positions) < _MIN_ROWS:
-        return False
-    order = np.argsort(sample.positions)
-    dates = pd.DataFrame(sample.records.measured[:, sample.is_date][order])
-    lag = np.clip(_LAG_SHARE * len(order), *_LAGS)
-    if has_running_index or (_one_way_share(_steps(dates, 1)) > _RUNNING).any():
-        lag = _DATED_LAG_SHARE * len(order)
-    columns = np.flatnonzero(~sample.has_levels)[:_MAX_COLUMNS]
-    ranks = pd.DataFrame(sample.cells[:, columns][order]).rank(pct=True)
-    near, far = _steps(ranks, 1), _steps(ranks, int(lag))
-    is_free = (_one_way_share(near) < _SORTED) & (near.abs().sum() > _MAX_SWEEPS)
+    by_source = ranks.groupby(sources)
+    length = len(ranks) / by_source.ngroups
+    lag = _DATED_LAG_SHARE * length if is_running else np.clip(_LAG_SHARE * length, *_LAGS)
+    near, far = _steps(by_source.diff()), _steps(by_source.diff(int(lag)))
+    is_free = _one_way_share(near) < _SORTED
+    is_free &= near.abs().sum() > _MAX_SWEEPS * by_source.ngroups
     weights = near.count() * is_free
     lengths = [(steps.abs().median() * weights).sum() for steps in (near, far)]
-    return bool(weights.sum() >= _MIN_ROWS / 2 and lengths[0] < _SMOOTH * lengths[1])
+    return bool(weights.sum() >= _MIN_STEPS and lengths[0] < _SMOOTH * lengths[1])
 
 
-def _steps(columns: pd.DataFrame, lag: int) -> pd.DataFrame:
-    """Return the changes over `lag` rows, with gaps where there is none."""
-    return columns.diff(lag).replace(0, np.nan)
+def _steps(changes: pd.DataFrame) -> pd.DataFrame:
+    """Return the changes with gaps where there is none."""
+    return changes.mask(changes == 0)
 
 
 def _one_way_share(steps: pd.DataFrame) -> pd.Series:
     return 0.5 + np.sign(steps).mean().abs() / 2
 
 
-def blocks(sample: Sample) -> np.ndarray:
+def blocks(sample: Sample, times: np.ndarray) -> np.ndarray:
     """Cut each kind of row into as many contiguous blocks as there are folds, and number them."""
-    by_kind = pd.Series(sample.positions).groupby(sample.kinds)
-    within = (by_kind.rank() - 1) * N_FOLDS // by_kind.transform("size")
+    by_kind = pd.Series(times).groupby(sample.kinds)
+    within = (by_kind.rank(method="min") - 1) * N_FOLDS // by_kind.transform("size")
     return (N_FOLDS * by_kind.ngroup() + within).to_numpy(int)
 
 

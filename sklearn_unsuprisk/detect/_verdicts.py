@@ -13,8 +13,8 @@ from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import View
 
 _MAX_ANCHORS = 1024
-# Log odds of an outlier, for each e-fold of a row's oddness and of its distances.
-_ODDNESS, _DISTANCE = 1.0, 0.75
+# Log odds of an outlier for each deviation of a log distance. Those of long vectors vary little.
+_DISTANCE, _MIN_DEVIATION = 0.4, 0.01
 # Dismissed rows outrank this share of the others on average, by this many standard errors.
 _MIN_RANK, _BEYOND_CHANCE = 0.7, 3
 # A review has marked most of this many oddest rows, and at most this share of all.
@@ -51,6 +51,7 @@ class Verdicts(Part):
     trees: BoostedTrees | None
     dismissed: Anchors | None
     confirmed: Anchors | None
+    distance_weight: float
     # What a typical row gets.
     center: float = 0.0
 
@@ -60,12 +61,15 @@ class Verdicts(Part):
     ) -> tuple[Verdicts, np.ndarray]:
         """Return the verdicts, and what they make of the held-out plain `scores`."""
         reviewed = np.flatnonzero(sample.is_dismissed | sample.is_confirmed)
+        nearest = Anchors.of(view.points, reviewed[None, :_MAX_ANCHORS], sample.trainer.device)
+        distances = np.delete(nearest.log_distance(view.points), reviewed)
+        weight = _DISTANCE / max(distances.std() if len(distances) else 1, _MIN_DEVIATION)
 
         def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-            verdicts = cls._fit(view[reviewed[train]], sample[reviewed[train]])
+            verdicts = cls._fit(view[reviewed[train]], sample[reviewed[train]], weight)
             return verdicts(view[reviewed[test]], scores[reviewed[test]])
 
-        self = cls._fit(view[reviewed], sample[reviewed])
+        self = cls._fit(view[reviewed], sample[reviewed], weight)
         held_out = self(view, scores)
         if len(set(folds[reviewed])) > 1:
             held_out[reviewed] = out_of_fold(fit_and_score, folds[reviewed])
@@ -73,7 +77,7 @@ class Verdicts(Part):
         return self, held_out - self.center
 
     @classmethod
-    def _fit(cls, view: View, reviewed: Sample) -> Verdicts:
+    def _fit(cls, view: View, reviewed: Sample, weight: float) -> Verdicts:
         def anchors(is_own: np.ndarray) -> Anchors | None:
             rows = np.flatnonzero(is_own)[None, :_MAX_ANCHORS]
             return Anchors.of(view.points, rows, reviewed.trainer.device) if rows.size else None
@@ -81,15 +85,15 @@ class Verdicts(Part):
         trees = None
         if reviewed.column_worth:
             trees = BoostedTrees.fit(view.by_column, reviewed.is_confirmed, reviewed.trainer.rng)
-        return cls(trees, anchors(reviewed.is_dismissed), anchors(reviewed.is_confirmed))
+        return cls(trees, anchors(reviewed.is_dismissed), anchors(reviewed.is_confirmed), weight)
 
     def __call__(self, view: View, scores: np.ndarray) -> np.ndarray:
         """Return scores that are higher for inliers, given the plain ones, which are below 1."""
-        log_odds = _ODDNESS * np.log1p(1 - scores)
+        log_odds = np.log1p(1 - scores)
         if self.trees:
             log_odds += self.trees(view.by_column)
         if self.dismissed:
-            log_odds += _DISTANCE * self.dismissed.log_distance(view.points)
+            log_odds += self.distance_weight * self.dismissed.log_distance(view.points)
         if self.confirmed:
-            log_odds -= _DISTANCE * self.confirmed.log_distance(view.points)
+            log_odds -= self.distance_weight * self.confirmed.log_distance(view.points)
         return -log_odds - self.center

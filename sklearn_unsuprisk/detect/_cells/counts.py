@@ -11,6 +11,8 @@ from sklearn_unsuprisk._table.tags import tags_as_numbers
 
 # Jeffreys' prior: what a count that is zero stands for.
 PSEUDO_COUNT = 0.5
+# Beyond this many, a recurring text may well be a default that some system writes.
+_RECURRENCES = 10
 
 
 def identities(cells: np.ndarray) -> np.ndarray:
@@ -31,6 +33,11 @@ def others(counts: np.ndarray) -> np.ndarray:
 def surprise_at(counts: np.ndarray, n_rows: np.ndarray | float, error_share: float) -> np.ndarray:
     """Return the surprise at what `counts` rows show, and `error_share` of the wrong cells."""
     return np.log(error_share * n_rows / (others(counts) + PSEUDO_COUNT))
+
+
+def recurrence(counts: np.ndarray) -> np.ndarray:
+    """Return how much less surprising a text is for recurring, as mistakes seldom do."""
+    return np.log(counts.clip(1, _RECURRENCES))
 
 
 def as_rare(counts: np.ndarray) -> np.ndarray:

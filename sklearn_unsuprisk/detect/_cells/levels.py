@@ -7,14 +7,12 @@ import numpy as np
 
 from sklearn_unsuprisk._table.encoding import GAP_KEY, level_codes
 from sklearn_unsuprisk.detect._cells.base import CellScorer
-from sklearn_unsuprisk.detect._cells.counts import as_rare, identities, surprise_at
+from sklearn_unsuprisk.detect._cells.counts import as_rare, identities, recurrence, surprise_at
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import View
 
 # Of wrong cells, those that are a new level or a gap.
 _NEW_ERRORS = 0.5
-# Mistakes seldom recur, so a level is the likelier to be right the more it does, up to this.
-_RECURRENCES = 10
 
 
 @dataclass
@@ -40,7 +38,7 @@ class Levels(CellScorer):
             tails[is_level] = as_rare(counts[is_level])
             surprises = surprise_at(tails, n_rows, _NEW_ERRORS)
             # A common level may still be the wrong one, so it doesn't vouch for its cell.
-            surprises = (surprises - np.log(counts.clip(1, _RECURRENCES))).clip(min=0)
+            surprises = (surprises - recurrence(counts)).clip(min=0)
             is_kept = (counts[:-1] > 1) | (keys == GAP_KEY)
             self.keys.append(keys[is_kept])
             self.surprises.append(surprises[np.append(is_kept, True)])

@@ -14,7 +14,7 @@ from sklearn_unsuprisk.detect._cells.delays import Delays
 from sklearn_unsuprisk.detect._cells.density import Density
 from sklearn_unsuprisk.detect._cells.keys import Keys
 from sklearn_unsuprisk.detect._cells.levels import Gaps, Levels
-from sklearn_unsuprisk.detect._cells.marks import learnt_weights
+from sklearn_unsuprisk.detect._cells.marks import learnt_changes
 from sklearn_unsuprisk.detect._cells.ranges import Range
 from sklearn_unsuprisk.detect._cells.relations import Relations
 from sklearn_unsuprisk.detect._cells.spelling import Spelling
@@ -33,6 +33,8 @@ NOTABLE = SUSPECT / 2
 # A sign is scaled down in a column until this share of the cells is below this surprise: among
 # all rows, and among known inliers. Otherwise a model that doesn't fit would find errors.
 _ORDINARY, _ORDINARY_IF_KNOWN = (0.95, 2.5), (0.99, 3.5)
+# Marked cells only reweigh a sign up to this, so that a few can't explain a gross error away.
+_LARGEST_LEARNT = 15
 # These bound the cost of the scales, and of learning from each kind of checked row.
 _MAX_SCALED, _MAX_CHECKED = 1000, 500
 
@@ -47,43 +49,54 @@ class CellModel(Part):
     """Gives a surprise and an expected value for each cell."""
 
     scorers: list[CellScorer]
-    # By column: of each scorer, then of a gap, then the intercept.
+    # Of each scorer, by column.
     weights: np.ndarray
+    # What marked cells have added to those, and then to a gap's weight and to the intercept.
+    changes: np.ndarray | None = None
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> CellModel:
         """Fit every scorer that applies, and weigh them."""
         fitted = [kind.fit(view, sample, is_trusted) for kind in CELL_SCORERS]
         scorers = [scorer for scorer in fitted if scorer and len(scorer.columns)]
-        self = cls(scorers, np.zeros((len(scorers) + 2, view.records.shape[1])))
+        self = cls(scorers, np.zeros((len(scorers), view.records.shape[1])))
         counted = view[np.flatnonzero(sample.is_counted)[:_MAX_SCALED]]
         share, limit = _ORDINARY_IF_KNOWN if sample.trust == 1 else _ORDINARY
-        for scorer, weights in zip(scorers, self.weights[:-2], strict=True):
+        for scorer, weights in zip(scorers, self.weights, strict=True):
             reached = np.quantile(scorer(counted), share, axis=1)
             weights[scorer.columns] = scorer.cell_weights() * limit / np.maximum(reached, limit)
         if sample.is_wrong.any():
             kinds = sample.is_wrong.any(1), sample.is_marked_inlier
-            checked = np.concatenate([np.flatnonzero(kind)[:_MAX_CHECKED] for kind in kinds])
-            self._learn(view[checked], sample.is_wrong[checked].T)
+            rows = np.concatenate([np.flatnonzero(kind)[:_MAX_CHECKED] for kind in kinds])
+            signs, is_gap = [scorer(view[rows]) for scorer in scorers], view[rows].is_gap
+            log_odds = self._weighed(signs, is_gap.shape) - SUSPECT
+            features = self._features(signs, is_gap)
+            self.changes = learnt_changes(features, sample.is_wrong[rows].T, log_odds)
         return self
-
-    def _learn(self, checked: View, is_wrong: np.ndarray) -> None:
-        signs = np.zeros((len(self.weights), *is_wrong.shape))
-        signs[-2], signs[-1] = checked.is_gap, 1
-        for scorer, sign in zip(self.scorers, signs[:-2], strict=True):
-            sign[scorer.columns] = scorer(checked)
-        self.weights = learnt_weights(signs, is_wrong, self.weights, -SUSPECT)
 
     def __call__(self, view: View) -> np.ndarray:
         """Return the surprises, of shape (n_columns, n_rows)."""
-        *of_scorers, of_gaps, intercepts = self.weights[..., None]
-        surprises = intercepts + of_gaps * view.is_gap
-        for scorer, weights, sign in zip(self.scorers, of_scorers, view.signs, strict=True):
-            surprises[scorer.columns] += weights[scorer.columns] * sign
+        surprises = self._weighed(view.signs, view.records.shape[::-1])
+        if self.changes is not None:
+            features = self._features(view.signs, view.is_gap)
+            surprises += np.einsum("sc,scr->cr", self.changes, features)
         return surprises
+
+    def _weighed(self, signs: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        surprises = np.zeros(shape)
+        for scorer, weights, sign in zip(self.scorers, self.weights, signs, strict=True):
+            surprises[scorer.columns] += weights[scorer.columns, None] * sign
+        return surprises
+
+    def _features(self, signs: list[np.ndarray], is_gap: np.ndarray) -> np.ndarray:
+        features = np.zeros((len(signs) + 2, *is_gap.shape))
+        features[-2], features[-1] = is_gap, 1
+        for scorer, own, sign in zip(self.scorers, features[:-2], signs, strict=True):
+            own[scorer.columns] = sign.clip(-_LARGEST_LEARNT, _LARGEST_LEARNT)
+        return features
 
     def opinions(self, view: View, column: int) -> Iterator[np.ndarray]:
         """Yield what each scorer of a column expects there."""
         for scorer in self.scorers:
-            for position in np.flatnonzero(scorer.columns == column):
+            for position in np.flatnonzero(scorer.columns == column).tolist():
                 yield scorer.expected(view, position)

@@ -56,6 +56,9 @@ class Fences(Part):
         # Zero is only odd as the edge of a sign that is.
         counts = np.array([n_below, n_filled - np.maximum(n_below, n_above), n_above])
         by_sign = surprise_at(counts, np.maximum(n_filled, 1), _SIGN_ERRORS).clip(min=0)
+        # A flag has no signs, only values that recur.
+        is_flag = np.sum(np.diff(ordered) > 0, axis=1) == 1
+        by_sign[is_flag & (counts > 1)] = 0
         return cls((low + high)[:, None] / 2, reach[:, None], by_sign[..., None], quantiles[2])
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:

@@ -10,7 +10,9 @@ from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import View
 
-_MAX_ENCODED = 512
+_MAX_ENCODED, _MAX_ROWS = 512, 2000
+# Fewer rows off a column's mode may all be mistakes.
+_MIN_ROWS = 5
 # In deviations: where cells are clipped for the fit, and the tightest relation.
 _WILD, _MIN_MISS = 6.0, 0.01
 
@@ -30,8 +32,8 @@ class Relations(CellScorer):
     weights: np.ndarray
     offsets: np.ndarray
     usual: np.ndarray
-    # The share of each column's variance that the others explain.
-    explained: np.ndarray
+    # From 0 to 1: how far the other columns explain each.
+    reliability: np.ndarray
 
     @classmethod
     def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
@@ -54,12 +56,28 @@ class Relations(CellScorer):
         # For Gaussian misses, this is their deviation.
         usual = 0.6 * np.quantile(sizes, 0.9, axis=1, keepdims=True)
         explained = 1 - 1 / (inverse.diagonal() * covariance.diagonal())[positions]
-        return cls(numbers[positions], positions, weights, center, usual + _MIN_MISS, explained)
+        self = cls(numbers[positions], positions, weights, center, usual + _MIN_MISS, explained)
+        self.reliability *= self._fit_off_the_mode(
+            view[np.flatnonzero(sample.is_counted)[:_MAX_ROWS]]
+        )
+        return self
+
+    def _fit_off_the_mode(self, view: View) -> np.ndarray:
+        """Return, from 0 to 1, how well each relation holds in rows without the column's median.
+
+        Where a count is mostly zero, only the zeros may follow from the other columns.
+        """
+        numbers = view.numbers[self.positions]
+        is_off = numbers != np.median(numbers, axis=1, keepdims=True)
+        surprises = [
+            np.quantile(own[rows], 0.75) if rows.sum() >= _MIN_ROWS else 0
+            for own, rows in zip(self(view), is_off, strict=True)
+        ]
+        return 1 / np.maximum(surprises, 1)
 
     def cell_weights(self) -> np.ndarray:
-        # A rare flag misses its regression too, but breaks no relation. And where one is broken,
-        # any of its cells may be to blame.
-        return 0.6 * self.explained
+        # Where a relation is broken, any of its cells may be to blame.
+        return 0.6 * self.reliability
 
     def __call__(self, view: View) -> np.ndarray:
         misses = self._misses(view) / self.usual

@@ -12,6 +12,7 @@ from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.encoding import level_codes
 from sklearn_unsuprisk._table.records import Texts
 from sklearn_unsuprisk.detect._cells.base import CellScorer
+from sklearn_unsuprisk.detect._cells.counts import recurrence
 from sklearn_unsuprisk.detect._cells.lexicon import Lexicon
 from sklearn_unsuprisk.detect._sample import Sample
 from sklearn_unsuprisk.detect._space import View
@@ -19,6 +20,8 @@ from sklearn_unsuprisk.detect._space import View
 # A text is misspelt beyond this surprise. Its correction isn't, and lies within this cosine
 # distance in its letters.
 _SOUND, _ALIKE = 2.0, 0.4
+# A frequent text gets the same slip this often.
+_SAME_SLIPS = 3
 
 
 @dataclass
@@ -39,8 +42,9 @@ class TextColumn(Part):
             return None
         lexicon = Lexicon.fit([texts[key] for key in counts.index.tolist()], counts.tolist())
         keys = counts.index[counts > 1].to_numpy()
-        own = [texts[key] for key in keys.tolist()]
-        return cls(lexicon, keys, own, np.array([lexicon(text) for text in own]))
+        own, n_rows = [texts[key] for key in keys.tolist()], counts[counts > 1].to_numpy()
+        surprises = np.array([lexicon(text) for text in own]) - recurrence(n_rows / _SAME_SLIPS)
+        return cls(lexicon, keys, own, surprises.clip(min=0))
 
     def __call__(self, cells: np.ndarray, texts: Texts) -> np.ndarray:
         """Return the surprises, which are 0 for gaps."""
@@ -90,5 +94,7 @@ class Spelling(CellScorer):
 
     def expected(self, view: View, position: int) -> np.ndarray:
         learnt, cells = self.learnt[position], view.records.cells[:, self.columns[position]]
+        if self.columns[position] >= view.cells.shape[1]:
+            return np.full(len(cells), np.nan)  # another row's identifier is no correction
         nearest = learnt.nearest([view.records.texts.get(key, "") for key in cells.tolist()])
         return np.where(learnt(cells, view.records.texts) > _SOUND, nearest, np.nan)
