@@ -118,7 +118,7 @@ def test_a_row_has_several_findings_and_review_agrees_with_the_scores(detector):
     dirty = NEW.copy().set_axis(NEW.index + 1000)
     dirty.loc[1003, ["tip", "channel"]] = -5.0, "onlne"
     report, scores = detector.review(dirty, by="cell"), detector.score_cells(dirty).stack()
-    assert list(report) == list(detector.review(dirty))
+    assert list(report) == ["score", "p_value", "q_value", "column", "value", "expected"]
     assert set(report.column[1003]) == {"tip", "channel"}
     assert_allclose(report.score, scores[scores < SUSPECT].sort_values())
     assert detector.score_cells(dirty[:0]).empty and detector.review(dirty[:0], by="cell").empty

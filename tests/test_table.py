@@ -14,6 +14,7 @@ from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
 from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
 from sklearn_unsuprisk._table.one_hot import find_runs
 from sklearn_unsuprisk._table.reading import Table, check_table
+from sklearn_unsuprisk._table.two_tables import shared_kinds
 
 N = 400
 rng = np.random.default_rng(0)
@@ -291,3 +292,14 @@ def test_a_row_is_never_scored_by_a_fit_on_its_duplicate(form):
         return np.c_[scored, np.isin(X[scored, 0], X[fitted, 0])]
 
     assert_array_equal(out_of_fold(look_up, folds), np.c_[np.arange(100), np.zeros(100)])
+
+
+def test_dates_with_evidence_for_both_orders_raise():
+    days = ["25/03/2026"] * 100 + ["03/25/2026"] * 20 + ["04/03/2026"] * 280
+    with pytest.raises(ValueError, match="04/03/2026"):
+        read(beside_a_number(days))
+
+
+def test_row_numbers_stay_an_identifier_beside_a_few_new_rows():
+    frame = beside_a_number(np.arange(N))
+    assert shared_kinds(frame, frame[:10], None) == {"it": "identifier"}

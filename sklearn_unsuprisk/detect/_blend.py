@@ -62,6 +62,7 @@ class Blend(Part):
         center = terms[:, is_inlier].mean(1)
         # Where all inliers score alike, the other rows give a scale.
         spread = np.maximum(terms[:, is_inlier].std(1), 0.05 * terms.std(1) + 1e-3)
+        spread = np.maximum(spread, [kind.min_spread for kind in priors])
 
         prior, figures = np.where(is_penalty, 0, [*priors.values()]), np.full(len(terms), np.nan)
         if min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS:

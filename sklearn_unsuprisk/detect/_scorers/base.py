@@ -22,6 +22,8 @@ class Scorer(Part):
     uses_confirmed: ClassVar[bool] = False
     # Whether its values are 0 for nearly all inliers, and come off the score as they are.
     is_penalty: ClassVar[bool] = False
+    # Differences below this mean nothing, even where all inliers score alike.
+    min_spread: ClassVar[float] = 0.0
 
     @classmethod
     def prior(cls, sample: Sample) -> float:

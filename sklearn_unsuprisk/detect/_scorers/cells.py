@@ -20,6 +20,7 @@ class AllCellsScorer(Scorer):
     """The sum of the surprises: a row's negative log pseudo-likelihood, up to a constant."""
 
     name = "cells"
+    min_spread = 1.0
 
     @classmethod
     def prior(cls, sample: Sample) -> float:
