@@ -12,6 +12,8 @@ _GENTLE = 1.0
 _FEW_ROWS = 8
 # The slope falls by this factor until each mean probability is as steady as a count of this many.
 _SOFTER, _ENOUGH_ROWS = 0.7, 10
+# Offsets may move this far before the exponentials are taken again.
+_RESCALED = 50.0
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -54,23 +56,34 @@ def matching_offsets(logits: np.ndarray, shares: np.ndarray, max_steps: int = 20
     less often than it occurs.
     """
     shares = np.maximum(shares, _NEVER)
-    logits = np.asfortranarray(logits) if len(shares) < _MANY_CLASSES else logits
     offsets, steps, limits = np.zeros(len(shares)), np.zeros(len(shares)), np.full(len(shares), 3.0)
-    best = np.inf, offsets
+    best, start = (np.inf, offsets), np.full(len(shares), np.inf)
     for _ in range(max_steps):
-        probabilities = softmax(logits + offsets)
-        means = probabilities.mean(0) + 1e-300
+        # As in Sinkhorn's scaling, a step only rescales the columns of earlier probabilities.
+        if np.abs(offsets - start).max() > _RESCALED:
+            start, earlier = offsets, _odds_to_the_best(logits + offsets)
+            squares = np.square(earlier)
+        factors = np.exp(offsets - start)
+        by_row = 1 / (factors @ earlier)
+        means = factors * (earlier @ by_row) / len(logits) + 1e-300
         if np.abs(means - shares).max() < 2e-4 and np.all(means < 2 * shares):
             return offsets
         best = min(best, (np.abs(means - shares).sum(), offsets), key=lambda tried: tried[0])
         # Half of each class's own Newton step, which for two classes is the whole of it.
-        variances = means - np.einsum("ij,ij->j", probabilities, probabilities) / len(logits)
+        variances = means - factors**2 * (squares @ by_row**2) / len(logits)
         newton = np.log(shares / means) / (2 * variances / means).clip(1e-9, 1)
         # Saturated or tied scores make those steps wild, so each turn halves their limit.
         limits = np.where(newton * steps < 0, np.abs(steps) / 2, 1.5 * limits).clip(min=1e-3)
         steps = newton.clip(-limits, limits)
         offsets = offsets + steps
     return best[1]
+
+
+def _odds_to_the_best(logits: np.ndarray) -> np.ndarray:
+    """Return odds of shape (n_classes, n_rows). They stay above the slow subnormal numbers."""
+    by_class = np.array(logits.T, dtype=float, order="C")
+    by_class -= by_class.max(0)
+    return np.exp(by_class.clip(min=-5 * _RESCALED, out=by_class), out=by_class)
 
 
 def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -80,8 +80,8 @@ class RowSpace(Part):
             _WILD_LIMIT,
         )
         if self.knots is not None and self.heights is not None:
-            for column, knots, heights in zip(encoded.T, self.knots, self.heights, strict=False):
-                column[:] = np.interp(column, knots, heights)
+            numbers = encoded[:, : len(self.knots)]
+            numbers[:] = _interpolated(numbers.T, self.knots, self.heights).T
         return encoded * self.weights if len(self.weights) > 1 else encoded
 
     def columns(self, cells: Rows) -> np.ndarray:
@@ -107,6 +107,18 @@ def _evened(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     knots = np.sort(numbers, axis=0)[quantiles].T
     ranks = np.sign(knots[:, :, None] - knots[:, None]).mean(2) * np.sqrt(3)
     return knots, _EVENNESS * ranks + (1 - _EVENNESS) * knots
+
+
+def _interpolated(numbers: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Return `np.interp` of each row of `numbers`, for all at once and without its searches."""
+    numbers = np.ascontiguousarray(numbers).clip(knots[:, :1], knots[:, -1:])
+    widths, rises = np.diff(knots), np.diff(heights)
+    slopes = np.divide(rises, widths, out=np.zeros(widths.shape), where=widths > 0)
+    is_beyond = numbers >= knots.T[1:-1, :, None]
+    first_segments = widths.shape[1] * np.arange(len(knots))[:, None]
+    segments = first_segments + is_beyond.view(np.uint8).sum(0, dtype=np.uint8)
+    along = numbers - knots[:, :-1].take(segments)
+    return heights[:, :-1].take(segments) + slopes.take(segments) * along
 
 
 def _bimodality(numbers: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from functools import cached_property
 
 import joblib
@@ -83,7 +84,9 @@ class ModelSample:
         aligner = Aligner(self, cells, codes[rows])
         counts = np.bincount(codes, minlength=self.sample.n_classes) + 0.5
         shares = counts / counts.sum()
-        self.sample.reference = Reference(self.space.columns(cells), codes[rows], shares, aligner)
+        # Every fold of the labels asks for the same shares.
+        align = lru_cache(maxsize=2)(aligner)
+        self.sample.reference = Reference(self.space.columns(cells), codes[rows], shares, align)
 
 
 class Aligner:
@@ -103,12 +106,12 @@ class Aligner:
         self.sources = [kept[position].sources[0] for position in self.moved]
         self.old = np.ma.masked_invalid(old_cells[:, self.moved]) if self.moved else None
 
-    def __call__(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, shares: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Return the aligned rows' logits and columns, if the classes now have these shares."""
         if self.old is None:
             return self.new.logits, self.new.sample.columns
         weights = (
-            (shares + 1e-9) / np.bincount(self.old_codes, minlength=len(shares)).clip(min=1)
+            np.add(shares, 1e-9) / np.bincount(self.old_codes, minlength=len(shares)).clip(min=1)
         )[self.old_codes]
         values = self.cells[:, self.moved]
         old_mean, old_deviation = _moments(self.old, weights)

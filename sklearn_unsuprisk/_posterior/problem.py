@@ -87,7 +87,7 @@ class Problem:
         """The base's scores, and the columns, of the rows aligned with the reference."""
         reference = self.sample.reference
         assert reference is not None
-        return reference.align(reference.shares if self.shares is None else self.shares)
+        return reference.align(tuple(reference.shares if self.shares is None else self.shares))
 
     def probabilities(self, logits: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
         """Return probabilities that average to these shares, or else to any known ones."""

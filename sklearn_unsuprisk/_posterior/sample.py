@@ -58,7 +58,7 @@ class Reference:
     codes: np.ndarray
     shares: np.ndarray
     # Given the shares, the sample's logits and columns once each number is distributed as here.
-    align: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    align: Callable[[tuple[float, ...]], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Parse one of the user's columns as a given kind."""
 
+import re
 from numbers import Number
 from typing import Any
 
@@ -29,7 +30,8 @@ WHOLE = "whole"
 TEXT = "text"
 # Such a text may be a whole document.
 _READ_LETTERS = 100
-_BLANKS = ["", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"]
+_BLANKS = {"", "?", "-", "n/a", "na", "nan", "nat", "none", "null", "<na>"}
+_LEADING_ZEROS = re.compile(r"^0+(?=\d+$)")
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
@@ -108,15 +110,15 @@ def epoch_days(counts: np.ndarray) -> np.ndarray:
 def level_keys(texts: pd.Series) -> np.ndarray:
     """Return a hash of each level, so that no list of levels is needed; NaN for blanks."""
     # A code loses its leading zeros whenever it passes through a number.
-    texts = texts.str.replace(r"^0+(?=\d+$)", "", regex=True)
-    hashes = pd.util.hash_array(texts.to_numpy(object), categorize=False) >> np.uint64(12)
-    return np.where(texts.str.strip() == "", np.nan, hashes)
+    plain = [_LEADING_ZEROS.sub("", text) if text[:1] == "0" else text for text in texts.tolist()]
+    hashes = pd.util.hash_array(np.array(plain, dtype=object), categorize=False) >> np.uint64(12)
+    return np.where([not text.strip() for text in plain], np.nan, hashes)
 
 
 def as_levels(texts: pd.Series, levels: list[str]) -> pd.Series:
     """Respell texts that are one of the `levels` in another type, such as 1 for True."""
     known = set(levels)
-    if known.issuperset(texts):
+    if known.issuperset(texts.tolist()):
         return texts
     by_value = {_value(level): level for level in reversed(levels)}
     return texts.map(lambda text: text if text in known else by_value.get(_value(text), text))
@@ -140,13 +142,14 @@ def common_levels(column: pd.Series, limit: int) -> list[str]:
 def distinct_texts(column: pd.Series, kind: str) -> tuple[np.ndarray, pd.Series]:
     """Return each cell's position among the distinct values, or -1, and those as text."""
     try:
-        codes, levels = pd.factorize(column)
+        # A Categorical's array skips pandas' checks of all its levels.
+        codes, levels = pd.factorize(column.array if column.dtype == "category" else column)
     except TypeError:
         raise ValueError(
             f"Column {column.name!r} holds lists or structs. Spread them over columns, or leave "
             f"it out with column_kinds={ {column.name: IDENTIFIER} }."
         ) from None
-    if isinstance(levels, pd.CategoricalIndex):  # it still lists the levels of all other rows
+    if isinstance(levels, pd.Categorical):  # it still lists the levels of all other rows
         levels = levels.categories.take(levels.codes)
     texts = [_as_text(level, kind) for level in levels.tolist()]
     return codes, pd.Series(texts, dtype=object, name=column.name)
@@ -167,4 +170,4 @@ def _is_plain_fraction(value: Any) -> bool:
 
 def is_blank(texts: pd.Series) -> np.ndarray:
     """Return which texts stand for a gap in a number or a date."""
-    return texts.str.strip().str.lower().isin(_BLANKS).to_numpy()
+    return np.array([text.strip().lower() in _BLANKS for text in texts.tolist()], dtype=bool)

@@ -101,8 +101,12 @@ def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def level_codes(cells: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Return each cell's position among the sorted `keys`, or ``len(keys)`` if it is absent."""
     cells = np.where(np.isnan(cells), GAP_KEY, cells)
-    codes = keys.searchsorted(cells)
-    return np.where(np.concatenate([keys, [np.nan]])[codes] == cells, codes, len(keys))
+    if len(keys) <= _MAX_LEVELS:
+        # Counting beats a binary search among so few keys.
+        codes = (cells > keys[:, None]).view(np.uint8).sum(0, dtype=np.uint8).astype(np.intp)
+    else:
+        codes = keys.searchsorted(cells)
+    return np.where(np.append(keys, np.nan).take(codes) == cells, codes, len(keys))
 
 
 def _common_keys(cells: np.ndarray) -> np.ndarray:

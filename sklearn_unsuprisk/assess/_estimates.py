@@ -160,7 +160,8 @@ class Measurer:
         scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
         chances, n_trial = self._weighted(codes, shares + 1e-9).sum(1), 1000
         counts = self.rng.multinomial(n_trial, chances / chances.sum(), 40)
-        trials = Estimates.of(scorecard(self._one_hot(codes) * n[:, None]) for n in counts)
+        members = self._one_hot(codes)
+        trials = Estimates.of(scorecard(members * n[:, None]) for n in counts)
         # The range is as narrow as counting this many labels would make it.
         width = (estimates.high - estimates.low)[metric]
         worth = max(n_trial * (3.92 * trials.sd[metric] / (width + 1e-9)) ** 2, n_known, 10)
@@ -174,7 +175,7 @@ class Measurer:
         return self.scorecard(chances * self.drawn.weights[:, None])
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
-        return 1.0 * (codes[:, None] == np.arange(self.n_classes))
+        return np.eye(self.n_classes).take(codes, axis=0)
 
     def _weighted(self, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
         truth = self._one_hot(codes)
@@ -185,15 +186,16 @@ class Measurer:
         answers, codes = self.comparison.held_out
         scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
         members, rows = self._one_hot(codes), np.arange(len(codes))
+        counts = members.sum(0)
 
         def draw(shares: np.ndarray) -> np.ndarray:
             # Both the reference and the new rows are samples, and each has its own luck.
-            shape = 1 / (1 + members.sum(0) / (n_rows * shares + 1))
+            shape = 1 / (1 + counts / (n_rows * shares + 1))
             truth = members * (self.rng.gamma(shape[codes]) / shape[codes])[:, None]
             # One more row, of any class, may score like any other, so no record is certainty.
             strays = self.rng.choice(rows, self.n_classes), np.arange(self.n_classes)
             truth[strays] += self.rng.gamma(1 / self.n_classes, size=self.n_classes) + 1e-12
-            return scorecard(truth * shares / truth.sum(0))
+            return scorecard(truth * (shares / (np.ones(len(truth)) @ truth)))
 
         estimate = scorecard(self._weighted(codes, shares))
         estimate[len(METRICS) :] = shares

@@ -112,7 +112,8 @@ def _orders(sizes: np.ndarray, shares: np.ndarray) -> Iterator[np.ndarray]:
     yield by_size[ranks]
     pair = np.diff(np.sqrt(sizes[by_size])).argmin() + np.arange(2)
     by_size[pair] = by_size[pair[::-1]]
-    yield by_size[ranks]
+    if np.ptp(np.sort(shares)[pair]):
+        yield by_size[ranks]
 
 
 def _split(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # A table's many passes are faster on batches that stay in the CPU's cache.
 _CACHED_VALUES = 2**16
-_BATCHES_PER_READ = 4
+_BATCHES_PER_READ = 8
 
 
 class RatioEstimator(TorchEstimator):

@@ -76,12 +76,12 @@ class Gaps(CellScorer):
 
     def __call__(self, view: View) -> np.ndarray:
         places, gaps = _gaps(view, self.columns)
-        surprises = np.zeros((len(self.columns), view.records.shape[0]))
+        surprises = np.zeros((len(self.columns), view.records.shape[0]), dtype=np.float32)
         surprises[places] = self.surprises[level_codes(gaps, self.keys)]
         return surprises
 
 
 def _gaps(view: View, columns: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """Return the gaps' positions among the `columns` and their rows, and a key for each."""
-    positions, rows = np.nonzero(view.is_gap[columns])
+    positions, rows = np.divmod(np.flatnonzero(view.is_gap[columns]), view.records.shape[0])
     return (positions, rows), identities(view.records.cells[rows, columns[positions]]) - positions

@@ -83,10 +83,11 @@ class CellModel(Part):
         return surprises
 
     def _weighed(self, signs: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-        surprises = np.zeros(shape)
+        surprises = np.zeros(shape, dtype=np.float32)
         for scorer, weights, sign in zip(self.scorers, self.weights, signs, strict=True):
-            surprises[scorer.columns] += weights[scorer.columns, None] * sign
-        return surprises
+            own = weights[scorer.columns, None]
+            surprises[scorer.columns] += np.multiply(own, sign, dtype=np.float32)
+        return surprises.astype(float)
 
     def _features(self, signs: list[np.ndarray], is_gap: np.ndarray) -> np.ndarray:
         features = np.zeros((len(signs) + 2, *is_gap.shape))

@@ -22,6 +22,8 @@ _TAIL_LENGTHS = 4.5
 _SIGN_ERRORS = 0.1
 # Rounding to float32 changes a number by less than this share.
 ROUNDING = 1e-6
+# In fences' reaches. Its fourth power still fits float32.
+_FARTHEST = 1e9
 # Enough rows to see whether a vector's coordinate is in use.
 _USAGE_ROWS = 200
 
@@ -64,10 +66,14 @@ class Fences(Part):
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         """Return the surprises, which are near 0 within the fences, and 0 for gaps."""
         with np.errstate(over="ignore"):
-            squares = np.square((numbers - self.middle) / self.reach).clip(max=LARGEST**2)
-        surprises = np.log1p(np.square(np.fmax(squares, 0)))
-        below, zero, above = self.by_sign
-        return surprises + below * (numbers < 0) + zero * (numbers == 0) + above * (numbers > 0)
+            # Logarithms are several times faster in float32.
+            distances = np.abs((numbers - self.middle) / self.reach, dtype=np.float32)
+        squares = np.square(np.fmax(distances, 0).clip(max=_FARTHEST))
+        surprises = np.log1p(squares * squares)
+        if len(signed := np.flatnonzero(self.by_sign.any((0, 2)))):
+            own, (below, zero, above) = numbers[signed], self.by_sign[:, signed]
+            surprises[signed] += below * (own < 0) + zero * (own == 0) + above * (own > 0)
+        return surprises
 
 
 @dataclass
