@@ -2,6 +2,7 @@
 
 targets  the headline comparisons
 grid     every estimator by number of rows, width and container
+serving  a tuned boosted model beside the untouched one
 small    each kind of fit on 500 rows
 growth   ten times the rows, levels or classes, beside the smaller job
 one-row  `predict` on a single row
@@ -22,6 +23,7 @@ import pandas as pd
 import torch
 from report import show
 from scipy import sparse
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
@@ -111,6 +113,14 @@ def targets() -> Iterator[tuple[str, float, float]]:
         seconds(GaussianMixture(10, random_state=0).fit, X),
     )
 
+    for n_classes in (100, 1000):
+        X = many_groups(10_000, 50, n_classes)[0]
+        yield (
+            f"fit, 10,000 x 50, {n_classes} classes / KMeans(n_init=10)",
+            seconds(ours("UnsupervisedRiskClassifier", np.full(n_classes, 1 / n_classes)).fit, X),
+            seconds(KMeans(n_classes, n_init=10, random_state=0).fit, X),
+        )
+
     X, y = many_groups(200_000, 30, 2)
     frame = pd.DataFrame(X).add_prefix("x").assign(shop=rng.choice(list("abcdefgh"), len(X)))
     old, new = (frame[:100_000], y[:100_000]), frame[100_000:].eval("x0 = x0 + 1")
@@ -127,6 +137,9 @@ def targets() -> Iterator[tuple[str, float, float]]:
         "the same with reference rows": partial(tuner.fit, new, labels, reference=old),
         "assess_shift, no labels": assess,
         "assess_shift, 50 labels": partial(assess, labels),
+        "suggest_labels, 25 more": partial(
+            unsuprisk.suggest_labels, model, new, 25, y=labels, unlabeled_label=-1
+        ),
     }.items():
         yield f"{work} / retraining boosted trees on 100,000 rows", seconds(call), retraining
 
@@ -144,6 +157,27 @@ def targets() -> Iterator[tuple[str, float, float]]:
         seconds(forward),
     )
     yield from epoch_times()
+
+
+def serving() -> Iterator[tuple[str, float, float]]:
+    X, y = many_groups(220_000, 30, 2)
+    levels = {f"c{i}": pd.Categorical(rng.choice(list("abcdefgh"), len(X))) for i in range(5)}
+    frame = pd.DataFrame(X).add_prefix("x").assign(**levels)
+    old, new = (frame[:20_000], y[:20_000]), frame[20_000:].copy()
+    # Drift that takes the costliest correction, a curved one.
+    new.iloc[:, :8] *= -1
+    model = HistGradientBoostingClassifier(random_state=0).fit(*old)
+    tuned = ours("PostTunedClassifier", FrozenEstimator(model), unlabeled_label=-1)
+    tuned.fit(new, np.where(np.arange(len(new)) < 50, y[20_000:], -1), reference=old)
+    one = [timeit(partial(m.predict_proba, new[:1]), number=200) / 200 for m in (tuned, model)]
+    yield "predict_proba, one row / the untouched model", one[0], one[1]
+    yield "200,000 rows", seconds(tuned.predict_proba, new), seconds(model.predict_proba, new)
+
+    detector = ours("D3REOutlierDetector").fit(new[:5000], known_inlier=np.arange(5000) % 2 == 0)
+    scoring = seconds(detector.score_samples, rows := new[5000:105_000])
+    yield "score_cells, 100,000 rows / score_samples", seconds(detector.score_cells, rows), scoring
+    yield "review", seconds(detector.review, rows), scoring
+    yield "review by cell", seconds(detector.review, rows, by="cell"), scoring
 
 
 def small() -> Iterator[tuple[str, float, float]]:
@@ -291,7 +325,10 @@ def text() -> Iterator[tuple[str, float, float]]:
     yield "scores, 500 texts / the encoder alone", seconds(detector.score_samples, texts), plain
 
 
-SUITES = {"targets": targets, "small": small, "growth": growth, "one-row": one_row, "text": text}
+SUITES = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (targets, serving, small, growth, one_row, text)
+}
 LAYOUTS = ["narrow", "frame", "wide", "sparse"]
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("suite", choices=["grid", *SUITES])

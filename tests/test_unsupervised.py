@@ -6,7 +6,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
 from support import blobs, few_labels, many_blobs, raw_table, small_net
@@ -173,11 +175,28 @@ def test_partial_fit_after_fit_follows_a_drift():
     assert before < 0.9 and model.score(X + 1, y) > 0.98
 
 
-def test_too_many_classes_need_a_label_each():
+@pytest.mark.parametrize("is_even", [True, False])
+def test_a_hundred_groups_are_found_better_than_by_k_means(is_even):
+    rng = np.random.default_rng(0)
+    shares = np.full(100, 0.01) if is_even else rng.dirichlet(np.full(100, 5))
+    y = rng.choice(100, 5000, p=shares)
+    X = rng.normal(size=(100, 50))[y] + rng.normal(size=(5000, 50))
+    found = UnsupervisedRiskClassifier(shares, random_state=0).fit(X).predict(X)
+    peer = KMeans(100, n_init=10, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(y, found) > max(adjusted_rand_score(y, peer), 0.97)
+    assert np.abs(np.bincount(found, minlength=100) / 5000 - shares).max() < 0.005
+
+
+@pytest.mark.parametrize(("max_samples", "limit"), [(100, 100), (10_000, 2000)])
+def test_too_many_classes_are_refused(max_samples, limit):
+    model = UnsupervisedRiskClassifier(np.full(2001, 1 / 2001), max_samples=max_samples)
+    with pytest.raises(ValueError, match=f"at most {limit} classes"):
+        model.fit(np.random.default_rng(0).normal(size=(4100, 3)))
+
+
+def test_hundreds_of_classes_with_a_label_each():
     rng, y = np.random.default_rng(0), np.arange(1020) % 510
     X = 3 * rng.normal(size=(510, 8))[y] + 0.1 * rng.normal(size=(1020, 8))
     model = UnsupervisedRiskClassifier([1 / 510] * 510, unlabeled_label=-1, random_state=0)
-    with pytest.raises(ValueError, match="at most 500 classes"):
-        model.fit(X)
     with warnings.catch_warnings(action="ignore"):
         assert model.fit(X, np.where(np.arange(1020) < 510, y, -1)).score(X, y) > 0.9

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sklearn_unsuprisk._models.head import Head
+
 
 def class_moments(rows: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each class's mean, and the covariance within the classes."""
@@ -15,13 +17,11 @@ def ridged(covariance: np.ndarray, ridge: float) -> np.ndarray:
     return covariance + (ridge * np.diag(covariance).mean() + 1e-9) * np.eye(len(covariance))
 
 
-def shared_logits(
-    rows: np.ndarray, members: np.ndarray, ridge: float, asked: np.ndarray
-) -> np.ndarray:
-    """Fit Gaussians that share their covariance, and return their logits for the `asked` rows."""
+def shared_head(rows: np.ndarray, members: np.ndarray, ridge: float) -> Head:
+    """Fit Gaussians that share their covariance, and return the head that gives their logits."""
     means, within = class_moments(rows, members)
     weight = np.linalg.solve(ridged(within, ridge), means.T)
-    return asked @ weight - np.sum(means * weight.T, axis=1) / 2 + np.log(members.sum(0) + 1e-9)
+    return Head(weight, np.log(members.sum(0) + 1e-9) - np.sum(means * weight.T, axis=1) / 2)
 
 
 def own_logits(rows: np.ndarray, members: np.ndarray, ridge: float) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_unsuprisk._geometry.gaussians import shared_logits
+from sklearn_unsuprisk._geometry.gaussians import shared_head
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.problem import Belief, Problem
@@ -99,7 +99,7 @@ def mixture(problem: Problem, belief: Belief) -> np.ndarray:
     """Gaussians with one covariance, after a few steps of expectation-maximisation."""
     members, rows = belief.probabilities, problem.sample.features
     for _ in range(_MIXTURE_STEPS):
-        logits = shared_logits(rows, members, _MIXTURE_RIDGE, rows)
+        logits = shared_head(rows, members, _MIXTURE_RIDGE)(rows)
         proposed = problem.probabilities(logits)
         members = proposed.copy()
         members[problem.labeled] = problem.targets

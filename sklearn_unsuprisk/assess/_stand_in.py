@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
-from sklearn_unsuprisk._geometry.gaussians import shared_logits
+from sklearn_unsuprisk._geometry.gaussians import shared_head
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._logits import floored_logits, softmax
 from sklearn_unsuprisk._table.reservoir import stack_rows
@@ -42,7 +42,7 @@ def stand_in(
         fitted, asked = np.flatnonzero(folds[: len(old)] != fold), folds == fold
         votes = tree_votes(old[fitted], codes[fitted], None, rows[asked], n_classes, _N_TREES, rng)
         members = 1.0 * (codes[fitted, None] == np.arange(n_classes))
-        linear = shared_logits(components[fitted], members, _RIDGE, components[asked])
+        linear = shared_head(components[fitted], members, _RIDGE)(components[asked])
         logits[:, asked] = np.log(votes + 0.5), floored_logits(softmax(linear), 0.01)
     weights, _ = stack(logits[:, : len(old)], codes, np.full(2, 0.5), 1.0, offset_spread=1e-3)
     return StandIn(*np.split(np.tensordot(weights, logits, 1), [len(old)]))

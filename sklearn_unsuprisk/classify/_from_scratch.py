@@ -21,11 +21,15 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows
 from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._heads import simplest_head
+from sklearn_unsuprisk.classify._many_groups import find_many_groups
 from sklearn_unsuprisk.classify._search import find_groups
 from sklearn_unsuprisk.classify._warnings import warn_of_doubts
 
-# The search compares a sample of rows, and needs five of each group in it.
-_MAX_GROUPS = SAMPLE_ROWS // 5
+# The search's graph needs fifty rows of each group in its sample.
+_MAX_SEARCHED = SAMPLE_ROWS // 50
+# Many groups are found among at most this many rows, and need a few each.
+GROUPED_ROWS = 4 * SAMPLE_ROWS
+_MAX_GROUPS = GROUPED_ROWS // 5
 
 
 @dataclass
@@ -60,10 +64,11 @@ def fit_from_scratch(
     """
     codes, n_population = drawn.codes, drawn.n_population
     n_labeled_classes = len(np.unique(codes[drawn.labeled]))
-    if n_classes > _MAX_GROUPS and n_labeled_classes < n_classes and not only_space:
+    n_findable = min(_MAX_GROUPS, max(n_population, _MAX_SEARCHED))
+    if n_classes > n_findable and n_labeled_classes < n_classes and not only_space:
         raise ValueError(
-            f"Without labels, at most {_MAX_GROUPS} classes can be found, but there are "
-            f"{n_classes}. Label a row of each class, or cluster the rows with KMeans."
+            f"Without labels, at most {n_findable} classes can be found in these rows, but there "
+            f"are {n_classes}. Label a row of each class, or cluster the rows with KMeans."
         )
     space = RowSpace.fit(table, cells, trainer.rng, is_blind=n_labeled_classes < 2)
     columns = space.columns(cells)
@@ -82,12 +87,21 @@ def fit_from_scratch(
     if only_space:
         return found
 
-    if n_classes <= _MAX_GROUPS:
-        more = space.coordinates(space.columns(more_cells))
+    more = space.coordinates(space.columns(more_cells))
+    if n_classes <= _MAX_SEARCHED:
         search = find_groups(sample, more, guess, loss, trainer)
         groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
         found.evidence, found.history = search.evidence, search.history
         sample.groups = softmax(groups)
+    elif n_classes <= n_findable:
+        head = find_many_groups(np.r_[sample.features[:n_population], more], guess, trainer.seed())
+        groups = head(sample.features)
+        found.evidence = Evidence(["mixture"], np.full(1, np.nan), np.ones(1))
+        sample.groups = softmax(groups)
+        if not n_labeled_classes:
+            names = _names(groups, guess, earlier)
+            found.head = Head(head.weight[:, names], head.bias[names])
+            return found
     if n_labeled_classes:
         posterior = fit_posterior(problem, pose, label_sampling)
         warn_of_doubts(posterior, shares)

@@ -14,7 +14,7 @@ from torch import nn
 
 from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
-from sklearn_unsuprisk._logits import matching_offsets, mixture_slope, softmax
+from sklearn_unsuprisk._logits import closest_offsets, mixture_slope, softmax
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
@@ -42,7 +42,7 @@ from sklearn_unsuprisk.classify._base import (
     as_logits,
     predicted_shares,
 )
-from sklearn_unsuprisk.classify._from_scratch import fit_from_scratch
+from sklearn_unsuprisk.classify._from_scratch import GROUPED_ROWS, fit_from_scratch
 from sklearn_unsuprisk.classify._humps import fit_humps
 from sklearn_unsuprisk.classify._module_training import (
     RISK_BATCH_SIZE,
@@ -337,7 +337,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         found = fit_from_scratch(
             self._table,
             table.take(X, drawn.rows),
-            table.take(X, drawn.others[: 3 * SAMPLE_ROWS]),
+            table.take(X, drawn.others[: GROUPED_ROWS - SAMPLE_ROWS]),
             drawn,
             len(self.classes_),
             shares,
@@ -389,7 +389,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         slope = slope or mixture_slope(logits, shares)
         offsets = np.zeros(len(shares))
         if self.strategy == "auto":
-            offsets = matching_offsets(slope * logits, shares)
+            offsets = closest_offsets(slope * logits, shares)
         return slope, as_decision(0.0 - offsets[None] / slope)[0]
 
     def _continue_training(

@@ -624,7 +624,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             n_known *= self.inlier_sampling_ == "random"
             # A sample of wide rows holds fewer than were calibrated on.
             n_known = len(self._inlier_scores) if n_known >= MIN_CALIBRATION_ROWS else n_known
-            # With no rate asked for, and nothing known or cells listed, the ranking is all that is wanted.
+            # Without a rate, a ranking is all that is wanted of cells, or with nothing known.
             if (n_known and by == "row") or fdr:
                 warn_if_no_finding_was_possible(p_values, n_known, fdr or _USUAL_FDR)
 
