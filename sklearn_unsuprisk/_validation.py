@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import indexable
+from sklearn.utils import assert_all_finite, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -29,27 +29,34 @@ def check_numeric(
         _reject_text_columns(X)
         if X.dtypes.nunique() > 1:
             dtype = np.float64
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):  # the sum of float16 rows
-            rows = check_array(
-                X,
-                accept_sparse="csr",
-                dtype=dtype,
-                allow_nd=True,
-                ensure_all_finite="allow-nan" if allow_nan else True,
-                ensure_min_samples=min_rows,
-                estimator=estimator,
-                input_name="X",
-            )
-    except ValueError as error:
-        if "infinity" not in str(error):
-            raise
-        raise ValueError(f"{error} Drop those rows or clip the values.") from None
+    rows = check_array(
+        X,
+        accept_sparse="csr",
+        dtype=dtype,
+        allow_nd=True,
+        ensure_all_finite=False,
+        ensure_min_samples=min_rows,
+        estimator=estimator,
+        input_name="X",
+    )
     if rows.dtype.kind in "mM":
         raise ValueError("X holds dates or durations. Convert them to numbers first.")
     if rows.dtype in (object, np.longdouble):  # torch has neither; None becomes NaN
-        return check_numeric(rows.astype(np.float64), estimator, allow_nan=allow_nan)
+        with np.errstate(over="ignore"):
+            rows = rows.astype(np.float64)
+    _check_finite(rows, estimator, allow_nan)
     return rows
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the sum of float16 rows
+def _check_finite(rows: Rows, estimator: BaseEstimator | None, allow_nan: bool) -> None:
+    try:
+        assert_all_finite(rows, allow_nan=True, input_name="X")
+    except ValueError as error:
+        raise ValueError(f"{error} Drop those rows or clip the values.") from None
+    if not allow_nan:
+        name = None if estimator is None else type(estimator).__name__
+        assert_all_finite(rows, estimator_name=name, input_name="X")
 
 
 def _reject_text_columns(X: pd.DataFrame) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_unsuprisk._geometry.gaussians import shared_head
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._posterior import risk_expert
-from sklearn_unsuprisk._posterior.problem import Belief, Problem
+from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 
 _N_TREES = 15
 _MIXTURE_RIDGE, _MIXTURE_STEPS = 0.3, 3
@@ -29,10 +29,10 @@ class Expert:
 
 @dataclass
 class Smoother:
-    """An expert that self-trains: it refines what the others believe."""
+    """An expert that self-trains: it refines the others' pseudo-labels."""
 
     name: str
-    propose: Callable[[Problem, Belief], np.ndarray]
+    propose: Callable[[Problem, PseudoLabels], np.ndarray]
 
 
 def model(problem: Problem) -> np.ndarray:
@@ -76,9 +76,9 @@ def ranks(problem: Problem) -> np.ndarray:
     return problem.probabilities(_RANKS_GAIN * kernel @ np.linalg.solve(gram, problem.targets))
 
 
-def spreading(problem: Problem, belief: Belief) -> np.ndarray:
+def spreading(problem: Problem, pseudo_labels: PseudoLabels) -> np.ndarray:
     """The labels alone, spread along the graph by Poisson learning (Calder and others, 2020)."""
-    graph, sources = belief.graph, np.zeros(problem.scores.shape)
+    graph, sources = pseudo_labels.graph, np.zeros(problem.scores.shape)
     sources[problem.labeled] = problem.targets - problem.targets.mean(0)
     sources /= graph.degrees[:, None]
     heat = sources
@@ -86,18 +86,18 @@ def spreading(problem: Problem, belief: Belief) -> np.ndarray:
         heat = graph.walk @ heat + sources
     heat = graph.walk @ (heat - heat.mean(0))
     unit = np.median(np.abs(heat).max(1)) + 1e-12
-    return problem.probabilities(4 * heat / unit, belief.shares)
+    return problem.probabilities(4 * heat / unit, pseudo_labels.shares)
 
 
-def neighbors(problem: Problem, belief: Belief) -> np.ndarray:
-    """The belief, averaged over short walks from each row."""
-    nearby = belief.graph.diffuse(belief.probabilities, reach=0.7, n_steps=5)
+def neighbors(problem: Problem, pseudo_labels: PseudoLabels) -> np.ndarray:
+    """The pseudo-labels, averaged over short walks from each row."""
+    nearby = pseudo_labels.graph.diffuse(pseudo_labels.probabilities, reach=0.7, n_steps=5)
     return problem.probabilities(2 * np.log(nearby + 1e-4))
 
 
-def mixture(problem: Problem, belief: Belief) -> np.ndarray:
+def mixture(problem: Problem, pseudo_labels: PseudoLabels) -> np.ndarray:
     """Gaussians with one covariance, after a few steps of expectation-maximisation."""
-    members, rows = belief.probabilities, problem.sample.features
+    members, rows = pseudo_labels.probabilities, problem.sample.features
     for _ in range(_MIXTURE_STEPS):
         logits = shared_head(rows, members, _MIXTURE_RIDGE)(rows)
         proposed = problem.probabilities(logits)

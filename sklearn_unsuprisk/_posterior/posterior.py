@@ -19,7 +19,7 @@ from sklearn_unsuprisk._posterior.label_sampling import Design, designs
 from sklearn_unsuprisk._posterior.laplace import LaplaceFit, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import ConditionalLikelihood, StratifiedLikelihood
 from sklearn_unsuprisk._posterior.problem import Problem
-from sklearn_unsuprisk._posterior.proposals import Pose, Proposals, propose
+from sklearn_unsuprisk._posterior.proposals import MakeProblem, Proposals, propose
 
 # The prior chance that a given `p0` is plainly wrong, as it is with its classes swapped.
 _WRONG_SHARES = 0.02
@@ -136,9 +136,9 @@ class Posterior:
         return Posterior(self.problem, self.proposals, parts)
 
 
-def fit_posterior(problem: Problem, pose: Pose, label_sampling: str) -> Posterior:
+def fit_posterior(problem: Problem, make_problem: MakeProblem, label_sampling: str) -> Posterior:
     """Weigh the experts, the hypotheses, the designs of sampling and the given shares."""
-    proposals, candidates = propose(problem, pose), designs(problem, label_sampling)
+    proposals, candidates = propose(problem, make_problem), designs(problem, label_sampling)
     hypotheses = FROZEN if problem.is_frozen else for_trained_base(proposals.logits)
     posterior = average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:

@@ -96,7 +96,7 @@ class Problem:
 
 
 @dataclass
-class Belief:
+class PseudoLabels:
     """The probabilities found so far, for experts that refine them."""
 
     probabilities: np.ndarray
@@ -105,8 +105,10 @@ class Belief:
     graph: NeighborGraph
 
     @classmethod
-    def of(cls, problem: Problem, logits: np.ndarray, graph: NeighborGraph | None = None) -> Belief:
-        """Believe these logits, outside the labeled rows."""
+    def of(
+        cls, problem: Problem, logits: np.ndarray, graph: NeighborGraph | None = None
+    ) -> PseudoLabels:
+        """Take these logits for the truth, outside the labeled rows."""
         probabilities, features = problem.probabilities(logits), problem.sample.features
         if problem.shares is None and not problem.is_frozen:
             # One step from the labels' shares towards all rows' (Saerens and others, 2002).

@@ -11,7 +11,7 @@ from sklearn_unsuprisk._posterior.experts import EXPERTS, SMOOTHERS, Expert, spr
 from sklearn_unsuprisk._posterior.hypotheses import OFFSET_ROOM
 from sklearn_unsuprisk._posterior.laplace import Prior, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import Likelihood
-from sklearn_unsuprisk._posterior.problem import Belief, Problem
+from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 from sklearn_unsuprisk._validation import UNLABELED
 
 _N_FOLDS = 5
@@ -25,7 +25,7 @@ _START_WEIGHT, _START_WEIGHT_SD, _START_AMPLITUDE = 0.7, 0.3, 3.0
 
 # Sets the problem up from the labels that may be seen, training the base again if it used them.
 # It gives None if the base can't do without the others.
-Pose = Callable[[np.ndarray], Problem | None]
+MakeProblem = Callable[[np.ndarray], Problem | None]
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Proposals:
         return np.r_[[model], self.logits[1:]], np.r_[[model], self.held_out[1:]]
 
 
-def propose(problem: Problem, pose: Pose) -> Proposals:
+def propose(problem: Problem, make_problem: MakeProblem) -> Proposals:
     """Return the logits of every expert that applies."""
     experts = [expert for expert in EXPERTS if expert.applies(problem)]
     found = _run(problem, experts, {})
@@ -62,7 +62,7 @@ def propose(problem: Problem, pose: Pose) -> Proposals:
     for rows in _label_folds(problem):
         visible = problem.codes.copy()
         visible[rows] = UNLABELED
-        if (trial := pose(visible)) is not None:
+        if (trial := make_problem(visible)) is not None:
             trial = replace(trial, trainer=problem.trainer.unobserved())
             held_out[:, rows] = [part[rows] for part in _run(trial, experts, fixed).values()]
             tested = np.r_[tested, rows]
@@ -78,15 +78,17 @@ def _run(
         for e in experts
     }
     anchors = [_start(problem, np.array(list(found.values())))]
-    belief = Belief.of(problem, _SHARPENING * anchors[0])
+    pseudo_labels = PseudoLabels.of(problem, _SHARPENING * anchors[0])
     if not problem.is_frozen:
-        found["spreading"] = floored_logits(spreading(problem, belief), _FLOOR)
+        found["spreading"] = floored_logits(spreading(problem, pseudo_labels), _FLOOR)
         anchors.append(found["spreading"])
     smoothed: dict[str, np.ndarray] = {}
     for _ in range(_N_ROUNDS):
         pooled = np.mean([*anchors, *smoothed.values()], axis=0)
-        belief = Belief.of(problem, _SHARPENING * pooled, belief.graph)
-        smoothed = {s.name: floored_logits(s.propose(problem, belief), _FLOOR) for s in SMOOTHERS}
+        pseudo_labels = PseudoLabels.of(problem, _SHARPENING * pooled, pseudo_labels.graph)
+        smoothed = {
+            s.name: floored_logits(s.propose(problem, pseudo_labels), _FLOOR) for s in SMOOTHERS
+        }
     return found | smoothed
 
 

@@ -53,16 +53,19 @@ def to_tensor(
 def input_dtype(module: nn.Module, X: Rows) -> torch.dtype:
     """Return int64 for token ids that `module` embeds, or else its own dtype."""
     dtype, device = placement(module)
-    if any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules()):
-        # It may also embed positions, or only some columns. Only the module can say.
+    if not any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules()):
+        return dtype
+    # It may also embed positions, or only some columns. Only the module can say.
+    errors = []
+    for trial in (dtype, torch.int64):
         try:
             with torch.no_grad():
-                getattr(module, "score_by_all", module)(to_tensor(X[:2], dtype, device))
+                getattr(module, "score_by_all", module)(to_tensor(X[:2], trial, device))
         except RuntimeError as error:
-            if "indices" not in str(error):
-                raise
-            return torch.int64
-    return dtype
+            errors.append(error)
+        else:
+            return trial
+    raise errors[1] from errors[0]
 
 
 def as_input(module: nn.Module, rows: Rows) -> Tensor:

@@ -13,7 +13,7 @@ from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_aligned, read_reference
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._deployment import Deployment
-from sklearn_unsuprisk.assess._estimates import Estimates, Measurer
+from sklearn_unsuprisk.assess._estimates import Estimates, MetricEstimator
 from sklearn_unsuprisk.assess._metrics import METRICS
 from sklearn_unsuprisk.assess._report import ShiftReport
 
@@ -102,15 +102,15 @@ def assess_shift(
     deployment = Deployment(model, X, y, reference, unlabeled_label, column_kinds, random_state)
     comparison, classes = Comparison(deployment, reference_is_held_out), deployment.classes
     positive = _positive_class(pos_label, classes, comparison.old_shares)
-    measurer, is_labeled = Measurer(comparison, positive), deployment.codes != UNLABELED
+    estimator, is_labeled = MetricEstimator(comparison, positive), deployment.codes != UNLABELED
     if is_labeled.all():
-        now, basis = measurer.counted(), "all labels"
+        now, basis = estimator.counted(), "all labels"
     elif is_labeled.any():
-        now, posterior = measurer.with_labels(label_sampling)
+        now, posterior = estimator.with_labels(label_sampling)
         basis = "random labels" if posterior.label_sampling == "random" else "picked labels"
     else:
-        now, basis = measurer.without_labels()
-    before = measurer.before()
+        now, basis = estimator.without_labels()
+    before = estimator.before()
     figures = pd.DataFrame(
         {"estimate": now.estimate, "low": now.low, "high": now.high, "before": before.estimate}
     )
@@ -124,7 +124,7 @@ def assess_shift(
         figures[: len(METRICS)].set_axis(METRICS),
         None if positive is None else classes.tolist()[positive],
         basis,
-        measurer.labels_to_halve(now, METRICS.index("f1")),
+        estimator.labels_to_halve(now, METRICS.index("f1")),
         *_advice(comparison, has_moved, bool(is_labeled.any()), _may_be_broken(before, now)),
     )
 

@@ -16,7 +16,7 @@ from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._deployment import frozen_proposals
-from sklearn_unsuprisk.assess._metrics import METRICS, Scorecard
+from sklearn_unsuprisk.assess._metrics import METRICS, WeightedMetrics
 
 # The range, one deviation either way, and the median.
 _QUANTILES = [0.025, 0.16, 0.5, 0.84, 0.975]
@@ -75,14 +75,14 @@ class Estimates:
         return Estimates(estimate, low, high, self.sd)
 
 
-class Measurer:
+class MetricEstimator:
     """Estimates what the model achieves on the new rows."""
 
     def __init__(self, comparison: Comparison, positive: int | None) -> None:
         self.comparison, self.positive = comparison, positive
         self.deployment = deployment = comparison.deployment
         self.drawn, self.rng, seen = deployment.drawn, deployment.rng, deployment.seen
-        self.scorecard = Scorecard(seen.predicted, seen.logits, positive)
+        self.metrics_of = WeightedMetrics(seen.predicted, seen.logits, positive)
         self.n_classes = len(deployment.classes)
         # Many classes make each draw slower, and their averages steadier.
         self.n_draws = int(np.clip(4000 / self.n_classes, 60, 300))
@@ -100,8 +100,8 @@ class Measurer:
         if len(rows) < len(self.deployment.codes):
             rows = np.arange(len(self.deployment.codes))
         answers = self.deployment.answers(take_rows(self.deployment.X, rows))
-        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
-        return Estimates.of([scorecard(self._one_hot(self.deployment.codes[rows]))])
+        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
+        return Estimates.of([metrics_of(self._one_hot(self.deployment.codes[rows]))])
 
     def without_labels(self) -> tuple[Estimates, str]:
         """Return the estimates, and what they rest on."""
@@ -118,7 +118,7 @@ class Measurer:
         # A model that is a few points better on its training rows looks just like a good one.
         # It is no worse than the stand-in finds its answers, and no better than on the reference.
         at_worst = unchanged.around(self._by_stand_in(found.shares))
-        own = Scorecard(comparison.old.predicted, comparison.old.logits, self.positive)
+        own = WeightedMetrics(comparison.old.predicted, comparison.old.logits, self.positive)
         at_best = Estimates.of([own(self._weighted(comparison.old_codes, found.shares))])
         basis = "training rows" if comparison.is_suspect else "reference"
         return unchanged.widened(at_worst).widened(at_best), basis
@@ -157,11 +157,11 @@ class Measurer:
         """Return roughly how many more random labels would halve a metric's range."""
         n_rows, n_known = len(self.deployment.codes), np.sum(self.deployment.codes != UNLABELED)
         shares, (answers, codes) = estimates.estimate[len(METRICS) :], self.comparison.held_out
-        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
+        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
         chances, n_trial = self._weighted(codes, shares + 1e-9).sum(1), 1000
         counts = self.rng.multinomial(n_trial, chances / chances.sum(), 40)
         members = self._one_hot(codes)
-        trials = Estimates.of(scorecard(members * n[:, None]) for n in counts)
+        trials = Estimates.of(metrics_of(members * n[:, None]) for n in counts)
         # The range is as narrow as counting this many labels would make it.
         width = (estimates.high - estimates.low)[metric]
         worth = max(n_trial * (3.92 * trials.sd[metric] / (width + 1e-9)) ** 2, n_known, 10)
@@ -172,7 +172,7 @@ class Measurer:
         """Take the classes to follow the stand-in's probabilities, at these shares or its own."""
         logits = self.comparison.by_stand_in.calibrate(self.comparison.stand_in.new)
         chances = softmax(matched(logits, shares, len(logits)))
-        return self.scorecard(chances * self.drawn.weights[:, None])
+        return self.metrics_of(chances * self.drawn.weights[:, None])
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
         return np.eye(self.n_classes).take(codes, axis=0)
@@ -184,7 +184,7 @@ class Measurer:
     def _from_reference(self, shares: np.ndarray, drawn: np.ndarray, n_rows: float) -> Estimates:
         """Each class scores as it did, so take a Bayesian bootstrap of the reference."""
         answers, codes = self.comparison.held_out
-        scorecard = Scorecard(answers.predicted, answers.logits, self.positive)
+        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
         members, rows = self._one_hot(codes), np.arange(len(codes))
         counts = members.sum(0)
 
@@ -195,9 +195,9 @@ class Measurer:
             # One more row, of any class, may score like any other, so no record is certainty.
             strays = self.rng.choice(rows, self.n_classes), np.arange(self.n_classes)
             truth[strays] += self.rng.gamma(1 / self.n_classes, size=self.n_classes) + 1e-12
-            return scorecard(truth * (shares / (np.ones(len(truth)) @ truth)))
+            return metrics_of(truth * (shares / (np.ones(len(truth)) @ truth)))
 
-        estimate = scorecard(self._weighted(codes, shares))
+        estimate = metrics_of(self._weighted(codes, shares))
         estimate[len(METRICS) :] = shares
         draws = np.array([draw(shares) for shares in drawn.clip(min=1e-9)])
         # Averages over small classes are biased in the bootstrap, so it is also tried recentred.
@@ -235,7 +235,7 @@ class Measurer:
             drawn = self.rng.dirichlet(_SHARES_WORTH * believed + 1 / len(old))
             return self._of_classes(softmax(matched(mixed, drawn, n_population)))
 
-        estimate = self.scorecard(softmax(logits) * self.drawn.weights[:, None])
+        estimate = self.metrics_of(softmax(logits) * self.drawn.weights[:, None])
         return Estimates.of((draw() for _ in range(self.n_draws)), estimate)
 
     def _of_classes(self, chances: np.ndarray) -> np.ndarray:
@@ -243,7 +243,7 @@ class Measurer:
         drawn = self.drawn
         passed = chances.cumsum(1)[:, :-1] < self.rng.random((len(chances), 1))
         codes = np.where(drawn.codes == UNLABELED, passed.sum(1), drawn.codes)
-        return self.scorecard(self._one_hot(codes) * self._draw_weights())
+        return self.metrics_of(self._one_hot(codes) * self._draw_weights())
 
     def _draw_weights(self) -> np.ndarray:
         """A row that stands for many brings the luck of its having been sampled."""
@@ -265,4 +265,4 @@ class Measurer:
             resampled = self.rng.dirichlet(np.ones(len(labeled))) - 1 / len(labeled)
             weights = 1 / len(labeled) + np.sqrt(1 - n_known / n_rows) * resampled
             truth[labeled] += n_rows * weights[:, None] * errors
-            yield self.scorecard(truth)
+            yield self.metrics_of(truth)

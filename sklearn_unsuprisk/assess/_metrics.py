@@ -15,7 +15,7 @@ METRICS = [
 ]
 
 
-class Scorecard:
+class WeightedMetrics:
     """Scores one model's answers for some rows, against one truth after another.
 
     Two classes go by the `positive` one. With None, it averages each class against the rest.

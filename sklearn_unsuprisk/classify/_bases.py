@@ -163,6 +163,6 @@ def _fit(
         try:
             return model.fit(X, labels, **fit_params)
         except UserWarning as warning:
-            if "interrupted by user" in str(warning):
+            if isinstance(warning.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise

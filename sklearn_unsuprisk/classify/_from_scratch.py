@@ -33,7 +33,7 @@ _MAX_GROUPS = GROUPED_ROWS // 5
 
 
 @dataclass
-class Found:
+class ScratchModel:
     """A head on `features`, the shares that it was fitted for, and the record of fitting it."""
 
     features: Features
@@ -56,7 +56,7 @@ def fit_from_scratch(
     trainer: Trainer,
     earlier: np.ndarray | None = None,
     only_space: bool = False,
-) -> Found:
+) -> ScratchModel:
     """Find groups, and let the posterior weigh them with what any labels say.
 
     `more_cells` are further rows. `earlier` logits say which of several equal groups is
@@ -74,16 +74,16 @@ def fit_from_scratch(
     columns = space.columns(cells)
     sample = Sample(drawn, columns, space.coordinates(columns), n_classes)
 
-    def pose(visible: np.ndarray) -> Problem:
+    def make_problem(visible: np.ndarray) -> Problem:
         base = _supervised(sample.features, visible, n_classes)
         return Problem(sample, visible, shares, base, True, False, loss, trainer.at_defaults())
 
-    problem, guess = pose(codes), shares
+    problem, guess = make_problem(codes), shares
     if guess is None:
         guess = np.full(n_classes, 1 / n_classes)
         if n_labeled_classes > 1:
             guess = predicted_shares(problem.scores[:n_population])
-    found = Found(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
+    found = ScratchModel(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
     if only_space:
         return found
 
@@ -103,7 +103,7 @@ def fit_from_scratch(
             found.head = Head(head.weight[:, names], head.bias[names])
             return found
     if n_labeled_classes:
-        posterior = fit_posterior(problem, pose, label_sampling)
+        posterior = fit_posterior(problem, make_problem, label_sampling)
         warn_of_doubts(posterior, shares)
         targets, found.shares = posterior.probabilities, posterior.shares
         found.evidence, found.label_sampling = posterior.evidence, posterior.label_sampling

@@ -31,7 +31,7 @@ _SPLIT_STEPS = 15
 _SPREAD_MARGIN = 1.5
 
 
-class Found(NamedTuple):
+class Groups(NamedTuple):
     """The best groups' scores, which ways of grouping were compared, and the risk's training."""
 
     scores: np.ndarray
@@ -41,7 +41,7 @@ class Found(NamedTuple):
 
 def find_groups(
     sample: Sample, more: np.ndarray, shares: np.ndarray, loss: str, trainer: Trainer
-) -> Found:
+) -> Groups:
     """Return the linear head of least risk, unless groups that differ in spread fit far better.
 
     The risk is also taken over `more` rows, which the graph has no room for.
@@ -80,7 +80,7 @@ def find_groups(
     gains = np.array([gain for _, gain in found.values()])
     winner = int(np.argmax(gains.clip(min=1e-3) / [1, _SPREAD_MARGIN][: len(gains)]))
     evidence = Evidence(list(found), gains, np.eye(len(gains))[winner])
-    return Found(list(found.values())[winner][0], evidence, solutions.history)
+    return Groups(list(found.values())[winner][0], evidence, solutions.history)
 
 
 def _clustered_starts(

@@ -101,7 +101,7 @@ class Tuning:
         """Change the last layer, or put a correction behind the model."""
         problem, rng = self.problem(), self.trainer.rng
         if strategy == "auto":
-            posterior = fit_posterior(problem, self.pose, self.label_sampling)
+            posterior = fit_posterior(problem, self.make_problem, self.label_sampling)
             warn_of_doubts(posterior, self.shares)
             problem = posterior.problem
             targets = least_harmful(posterior.probabilities, softmax(problem.base))
@@ -173,7 +173,7 @@ class Tuning:
         """Set the problem up with all labels."""
         return self._problem(self.seen, self.drawn.codes)
 
-    def pose(self, visible: np.ndarray) -> Problem | None:
+    def make_problem(self, visible: np.ndarray) -> Problem | None:
         """Set the problem up with a base that has seen only the `visible` labels."""
         if self.retrain is None:
             return self._problem(self.seen, visible)

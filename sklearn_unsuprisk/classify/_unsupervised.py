@@ -43,7 +43,7 @@ from sklearn_unsuprisk.classify._base import (
     predicted_shares,
 )
 from sklearn_unsuprisk.classify._from_scratch import GROUPED_ROWS, fit_from_scratch
-from sklearn_unsuprisk.classify._humps import fit_humps
+from sklearn_unsuprisk.classify._modes import fit_modes
 from sklearn_unsuprisk.classify._module_training import (
     RISK_BATCH_SIZE,
     as_module,
@@ -440,7 +440,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         logits, weights = as_logits(self.decision_function(X))[rows], weights[rows]
         if len(rows) < 2:
             return 0.0
-        gain = np.average(fit_humps(logits, read_shares(self.p0_)).gains, weights=weights)
+        gain = np.average(fit_modes(logits, read_shares(self.p0_)).gains, weights=weights)
         if self._features is None:
             return float(gain)
         cells, groups = self._table.take(check_like_fit(self, X), rows), logits.argmax(1)

@@ -5,12 +5,12 @@ import numpy as np
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._anchors import Anchors, random_groups
 from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 
 _CORE_SHARE = 0.75
 
 
-def core_rows(points: Rows, sample: Sample) -> np.ndarray:
+def core_rows(points: Rows, sample: TrainingRows) -> np.ndarray:
     """Return the rows that are closest to all others, and to any known inliers."""
 
     def remoteness(among: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk.detect._anchors import Anchors
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import Space, View
 
 # Of the unlabeled rows that are unlike the known ones, and how much of that share must remain
@@ -18,7 +18,7 @@ _IMPLAUSIBLE_SHARE, _AS_CENTRAL = 1 / 3, 0.85
 _BEYOND_CHANCE = 4
 
 
-def is_one_sided(sample: Sample, held_out: np.ndarray, table: Table) -> bool:
+def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bool:
     """Whether many rows, even central ones, are unlike the known inliers. If so, it warns."""
     if sample.is_vector or min(sample.n_known, sample.n_others) < MIN_CALIBRATION_ROWS:
         return False

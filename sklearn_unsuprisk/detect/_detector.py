@@ -39,7 +39,7 @@ from sklearn_unsuprisk.detect._review import (
     HeldOutScores,
     warn_if_no_finding_was_possible,
 )
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._score import Origin, Score
 from sklearn_unsuprisk.detect._scorers.ratio import RatioSettings
 from sklearn_unsuprisk.detect._series import has_running_index
@@ -418,7 +418,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             texts = arrivals.texts if earlier is None else self._seen.texts | arrivals.texts
             records = replace(arrivals, cells=held["X"], texts=texts)
             if reservoir.is_stale(held):
-                sample = Sample.of(records, held, self._table, trainer)
+                sample = TrainingRows.of(records, held, self._table, trainer)
                 origin = Origin(self.inlier_sampling, self.time_ordered, has_running_index(X))
                 held_out, is_inlier = self._fit_sample(sample, origin)
         scores = self._map(self._score, X)
@@ -450,7 +450,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self._reservoir["X"], dict(zip(keys, self._texts, strict=True)), n_identifiers
         )
 
-    def _fit_sample(self, sample: Sample, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
+    def _fit_sample(self, sample: TrainingRows, origin: Origin) -> tuple[np.ndarray, np.ndarray]:
         """Fit the score. Return the sample's held-out scores, and which rows calibrate."""
         self._check_counts(sample)
         settings = RatioSettings(
@@ -479,7 +479,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self.outlier_share_ = float(is_outlier.sum() / max(sample.n_others, 1))
         return held_out, is_inlier
 
-    def _check_counts(self, sample: Sample) -> None:
+    def _check_counts(self, sample: TrainingRows) -> None:
         if np.sum(~sample.is_confirmed) < 2:
             raise ValueError(
                 "Inliers can't be learnt from outliers alone: pass at least 2 rows that "

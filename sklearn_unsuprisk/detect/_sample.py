@@ -22,7 +22,7 @@ _NARROW, _LONG = 64, 256
 
 
 @dataclass
-class Sample:
+class TrainingRows:
     """Training rows in random order, or those outside one fold."""
 
     records: Records
@@ -51,7 +51,7 @@ class Sample:
     trainer: Trainer
 
     @classmethod
-    def of(cls, records: Records, held: Reservoir, table: Table, trainer: Trainer) -> Sample:
+    def of(cls, records: Records, held: Reservoir, table: Table, trainer: Trainer) -> TrainingRows:
         """Describe the rows that a reservoir holds."""
         cells, is_category, is_vector = records.measured, None, True
         if _is_dense_table(cells):
@@ -79,16 +79,16 @@ class Sample:
             trainer=trainer,
         )
 
-    def __getitem__(self, rows: np.ndarray) -> Sample:
+    def __getitem__(self, rows: np.ndarray) -> TrainingRows:
         names = [field.name for field in fields(self)]
         by_row = names[: names.index("table")]
         return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
-    def with_none_known(self) -> Sample:
+    def with_none_known(self) -> TrainingRows:
         """Return the same rows, with the known inliers as unlabeled ones."""
         return replace(self, is_known=np.zeros_like(self.is_known), trust=0.0)
 
-    def as_reviewed(self) -> Sample:
+    def as_reviewed(self) -> TrainingRows:
         """Return the same rows, with the known inliers as dismissed ones."""
         return replace(self.with_none_known(), is_dismissed=self.is_known)
 

@@ -24,7 +24,7 @@ from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
 from sklearn_unsuprisk.detect._held_out import calibrating_rows
-from sklearn_unsuprisk.detect._sample import N_FOLDS, Sample
+from sklearn_unsuprisk.detect._sample import N_FOLDS, TrainingRows
 from sklearn_unsuprisk.detect._scorers import SCORERS
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.near import NearScorer
@@ -64,7 +64,7 @@ class Score(Part):
 
     @classmethod
     def fit(
-        cls, sample: Sample, settings: RatioSettings, origin: Origin
+        cls, sample: TrainingRows, settings: RatioSettings, origin: Origin
     ) -> tuple[Score, np.ndarray, np.ndarray]:
         """Return the score, each row's held-out score, and which of those calibrate."""
         clock = Clock.fit(sample.cells, sample.table)
@@ -87,7 +87,7 @@ class Score(Part):
 
     @classmethod
     def _fit(
-        cls, sample: Sample, clock: Clock | None, groups: np.ndarray, settings: RatioSettings
+        cls, sample: TrainingRows, clock: Clock | None, groups: np.ndarray, settings: RatioSettings
     ) -> tuple[Score, np.ndarray]:
         """Fit, with the rows of each of the `groups` held out together."""
         folds = assign_folds(
@@ -180,7 +180,7 @@ class Score(Part):
         return self.floor + above - is_below * (1 - plain_scores)
 
 
-def _groups(sample: Sample) -> np.ndarray:
+def _groups(sample: TrainingRows) -> np.ndarray:
     """Return a number for each row that its copies share."""
     space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
     points = View(space, sample.records, sample.cells).points
@@ -188,7 +188,7 @@ def _groups(sample: Sample) -> np.ndarray:
     return copy_groups(sample.cells, points, sample.is_known)
 
 
-def _times(sample: Sample, origin: Origin) -> np.ndarray | None:
+def _times(sample: TrainingRows, origin: Origin) -> np.ndarray | None:
     """Return when each row came, if the rows are a series."""
     if not origin.time_ordered:
         return None
@@ -196,7 +196,7 @@ def _times(sample: Sample, origin: Origin) -> np.ndarray | None:
     return sample.positions if times is None and origin.time_ordered != "auto" else times
 
 
-def _is_review(sample: Sample, inlier_sampling: str) -> bool:
+def _is_review(sample: TrainingRows, inlier_sampling: str) -> bool:
     if inlier_sampling != "auto" or not may_be_reviewed(sample):
         return inlier_sampling == "reviewed"
     # These scores treat marked and other rows alike, so they needn't be held out.
@@ -209,12 +209,12 @@ def _is_review(sample: Sample, inlier_sampling: str) -> bool:
     return look_reviewed(sample, Blend.fit(terms, priors, none, none, 0)(terms))
 
 
-def _priors(sample: Sample) -> dict[type[Scorer], float]:
+def _priors(sample: TrainingRows) -> dict[type[Scorer], float]:
     return {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
 
 
 def _fit_blend(
-    sample: Sample, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
+    sample: TrainingRows, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
 ) -> tuple[Space, list[Scorer], Blend, np.ndarray]:
     priors = _priors(sample)
     ratio_prior = priors.pop(RatioScorer, 0)
@@ -227,7 +227,7 @@ def _fit_blend(
     return space, scorers, *_cross_fit_blend(terms, priors, sample, folds)
 
 
-def _fit_scorers(kinds: list[type[Scorer]], sample: Sample) -> tuple[Space, list[Scorer]]:
+def _fit_scorers(kinds: list[type[Scorer]], sample: TrainingRows) -> tuple[Space, list[Scorer]]:
     is_trusted = sample.is_known.copy()
     suffice = sample.trust == 1 and sample.n_known > 0
     scaled_by = sample.cells[is_trusted] if suffice else sample.cells
@@ -240,7 +240,9 @@ def _fit_scorers(kinds: list[type[Scorer]], sample: Sample) -> tuple[Space, list
     return space, [kind.fit(view, sample, is_trusted) for kind in kinds]
 
 
-def _held_out_terms(kinds: list[type[Scorer]], sample: Sample, folds: np.ndarray) -> np.ndarray:
+def _held_out_terms(
+    kinds: list[type[Scorer]], sample: TrainingRows, folds: np.ndarray
+) -> np.ndarray:
     def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         if not sample.is_confirmed[train].any():
             # Every fold must have the same scorers, and outliers never calibrate anything.
@@ -253,7 +255,7 @@ def _held_out_terms(kinds: list[type[Scorer]], sample: Sample, folds: np.ndarray
 
 
 def _cross_fit_blend(
-    terms: np.ndarray, priors: dict[type[Scorer], float], sample: Sample, folds: np.ndarray
+    terms: np.ndarray, priors: dict[type[Scorer], float], sample: TrainingRows, folds: np.ndarray
 ) -> tuple[Blend, np.ndarray]:
     # Confirmed outliers that all share a fold were never held out, so they are no evidence.
     is_confirmed = sample.is_confirmed & (len(set(folds[sample.is_confirmed])) > 1)

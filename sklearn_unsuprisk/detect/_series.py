@@ -7,7 +7,7 @@ import pandas as pd
 
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
-from sklearn_unsuprisk.detect._sample import N_FOLDS, Sample
+from sklearn_unsuprisk.detect._sample import N_FOLDS, TrainingRows
 
 # Steps between neighbours are compared with steps over this share of the rows, within these
 # limits. Longer ones would cross the borders of a table that is sorted by class.
@@ -36,7 +36,7 @@ def has_running_index(X: Rows) -> bool:
     return index.is_monotonic_increasing or index.is_monotonic_decreasing
 
 
-def find_times(sample: Sample, has_running_index: bool) -> np.ndarray | None:
+def find_times(sample: TrainingRows, has_running_index: bool) -> np.ndarray | None:
     """Return the dates or the positions in whose order the rows are a series, if they are one."""
     if not sample.has_cells or len(sample.positions) < _MIN_ROWS:
         return None
@@ -88,7 +88,7 @@ def _one_way_share(steps: pd.DataFrame) -> pd.Series:
     return 0.5 + np.sign(steps).mean().abs() / 2
 
 
-def blocks(sample: Sample, times: np.ndarray) -> np.ndarray:
+def blocks(sample: TrainingRows, times: np.ndarray) -> np.ndarray:
     """Cut each kind of row into as many contiguous blocks as there are folds, and number them."""
     by_kind = pd.Series(times).groupby(sample.kinds)
     within = (by_kind.rank(method="min") - 1) * N_FOLDS // by_kind.transform("size")

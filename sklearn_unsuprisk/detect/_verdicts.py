@@ -9,7 +9,7 @@ from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk.detect._anchors import Anchors
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
 from sklearn_unsuprisk.detect._held_out import separation
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 _MAX_ANCHORS = 1024
@@ -21,12 +21,12 @@ _MIN_RANK, _BEYOND_CHANCE = 0.7, 3
 _N_ODDEST, _MAX_REVIEWED = 20, 1 / 3
 
 
-def may_be_reviewed(sample: Sample) -> bool:
+def may_be_reviewed(sample: TrainingRows) -> bool:
     """Whether some rows are marked as inliers, and few enough for a review."""
     return bool(sample.trust > 0 and sample.is_known.mean() <= _MAX_REVIEWED)
 
 
-def look_reviewed(sample: Sample, plain_scores: np.ndarray) -> bool:
+def look_reviewed(sample: TrainingRows, plain_scores: np.ndarray) -> bool:
     """Whether the known inliers were picked by scores like these, which use no marks.
 
     True inliers look odd too where outliers are the dense majority. But only a review leaves
@@ -57,7 +57,7 @@ class Verdicts(Part):
 
     @classmethod
     def cross_fit(
-        cls, view: View, sample: Sample, folds: np.ndarray, scores: np.ndarray
+        cls, view: View, sample: TrainingRows, folds: np.ndarray, scores: np.ndarray
     ) -> tuple[Verdicts, np.ndarray]:
         """Return the verdicts, and what they make of the held-out plain `scores`."""
         reviewed = np.flatnonzero(sample.is_dismissed | sample.is_confirmed)
@@ -77,7 +77,7 @@ class Verdicts(Part):
         return self, held_out - self.center
 
     @classmethod
-    def _fit(cls, view: View, reviewed: Sample, weight: float) -> Verdicts:
+    def _fit(cls, view: View, reviewed: TrainingRows, weight: float) -> Verdicts:
         def anchors(is_own: np.ndarray) -> Anchors | None:
             rows = np.flatnonzero(is_own)[None, :_MAX_ANCHORS]
             return Anchors.of(view.points, rows, reviewed.trainer.device) if rows.size else None

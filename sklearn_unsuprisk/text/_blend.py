@@ -32,7 +32,7 @@ _LEAST_DEVIATION = 1e-4
 
 
 @dataclass
-class Blend:
+class TextBlend:
     """The three scorers, their weights with a bias last, and each text's held-out score."""
 
     net: Net
@@ -52,7 +52,7 @@ def fit_blend(
     given_p0: float | None,
     stop_words: Collection[str],
     trainer: Trainer,
-) -> Blend:
+) -> TextBlend:
     """Fit on distinct, shuffled documents: normal ones, and perhaps unlabeled ones."""
     directions, sets = documents.directions(), word_sets(documents, stop_words)
     warn_if_constant(directions.cpu().numpy())
@@ -88,7 +88,7 @@ def fit_blend(
     # Each fold's closeness was standardised, so this one is too.
     weights[0] /= _deviation(values[is_normal])
     bias -= weights[0] * values[is_normal].mean()
-    return Blend(net, spread, vocabulary, np.r_[weights, bias], evidence, held_out, p0)
+    return TextBlend(net, spread, vocabulary, np.r_[weights, bias], evidence, held_out, p0)
 
 
 def _fit_contexts(

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 
@@ -23,7 +23,7 @@ class CellScorer(Part):
     columns: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         """Learn from the sample's rows, or return None if there is nothing to judge."""
         raise NotImplementedError
 

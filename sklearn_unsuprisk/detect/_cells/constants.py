@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import as_rare, surprise_at
 from sklearn_unsuprisk.detect._cells.ranges import ROUNDING
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 
@@ -22,7 +22,7 @@ class Constants(CellScorer):
     surprises: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         if not sample.is_vector:
             return None
         numbers = view.records.measured[sample.is_counted].T

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sklearn_unsuprisk.detect._cells.base import CellScorer
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # Fitting takes the cube of the number of slots.
@@ -35,7 +35,7 @@ class Context(CellScorer):
     effects: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         # The core lacks the rare pairs that are right, so this takes known inliers.
         if sample.trust <= 0.5 or not sample.is_narrow:
             return None

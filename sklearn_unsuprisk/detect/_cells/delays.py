@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.ranges import Fences
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # The number of pairs grows with its square.
@@ -23,7 +23,7 @@ class Delays(CellScorer):
     fences: Fences
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         columns = np.flatnonzero(sample.is_date)[:_MAX_DATES]
         if len(columns) < 2:
             return None

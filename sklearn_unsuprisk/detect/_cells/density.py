@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import PSEUDO_COUNT
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # In deviations, added to every slot's width.
@@ -27,7 +27,7 @@ class Density(CellScorer):
     by_slot: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         if not sample.column_worth:
             return None
         numbers, widths = view.grid.encoder.numbers, view.grid.widths

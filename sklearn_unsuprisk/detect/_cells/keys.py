@@ -10,7 +10,7 @@ from sklearn_unsuprisk._table.encoding import GAP_KEY, level_codes
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import identities, others
 from sklearn_unsuprisk.detect._cells.key_search import find_keys
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # The votes of a value that no other row of its key has.
@@ -80,7 +80,7 @@ class Keys(CellScorer):
     dependencies: list[list[Dependency]]
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         if sample.is_vector:
             return None
         cells = view.records.measured[sample.is_first].T

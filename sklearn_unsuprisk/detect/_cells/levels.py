@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_unsuprisk._table.encoding import GAP_KEY, level_codes
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import as_rare, identities, recurrence, surprise_at
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # Of wrong cells, those that are a new level or a gap.
@@ -28,7 +28,7 @@ class Levels(CellScorer):
     majorities: list[float]
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         self, n_rows = cls(np.flatnonzero(sample.has_levels), [], [], []), sample.weights.sum()
         for cells in view.records.cells.T[self.columns]:
             keys = np.union1d(GAP_KEY, cells[~np.isnan(cells)])
@@ -65,7 +65,7 @@ class Gaps(CellScorer):
     surprises: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         columns = np.setdiff1d(np.arange(view.records.shape[1]), np.flatnonzero(sample.has_levels))
         (_, rows), gaps = _gaps(view, columns)
         keys, codes = np.unique(gaps, return_inverse=True)

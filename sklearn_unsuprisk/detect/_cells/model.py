@@ -18,7 +18,7 @@ from sklearn_unsuprisk.detect._cells.marks import learnt_changes
 from sklearn_unsuprisk.detect._cells.ranges import Range
 from sklearn_unsuprisk.detect._cells.relations import Relations
 from sklearn_unsuprisk.detect._cells.spelling import Spelling
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # In the order in which they are asked for an expected value.
@@ -55,7 +55,7 @@ class CellModel(Part):
     changes: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> CellModel:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> CellModel:
         """Fit every scorer that applies, and weigh them."""
         fitted = [kind.fit(view, sample, is_trusted) for kind in CELL_SCORERS]
         scorers = [scorer for scorer in fitted if scorer and len(scorer.columns)]

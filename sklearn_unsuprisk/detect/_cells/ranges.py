@@ -11,7 +11,7 @@ from sklearn_unsuprisk._table.vectors import LARGEST
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import surprise_at
 from sklearn_unsuprisk.detect._clock import PLAUSIBLE_DAYS
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # The share of rows that may be wrong at either end.
@@ -85,7 +85,7 @@ class Range(CellScorer):
     fences: Fences
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         columns = np.flatnonzero(~sample.has_levels)
         numbers = view.records.cells[sample.is_counted].T[columns]
         if sample.is_vector:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk._table.vectors import LARGEST
 from sklearn_unsuprisk.detect._cells.base import CellScorer
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 _MAX_ENCODED, _MAX_ROWS = 512, 2000
@@ -36,7 +36,7 @@ class Relations(CellScorer):
     reliability: np.ndarray
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         if not sample.column_worth:
             return None
         rows, numbers = view.encoded[is_trusted, :_MAX_ENCODED], view.grid.encoder.numbers

@@ -14,7 +14,7 @@ from sklearn_unsuprisk._table.records import Texts
 from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._cells.counts import recurrence
 from sklearn_unsuprisk.detect._cells.lexicon import Lexicon
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 # A text is misspelt beyond this surprise. Its correction isn't, and lies within this cosine
@@ -78,7 +78,7 @@ class Spelling(CellScorer):
     learnt: list[TextColumn]
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self | None:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         records = view.records[sample.is_first]
         may_be_text = np.r_[sample.has_levels, np.ones(records.n_identifiers, dtype=bool)]
         found = {

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
 
@@ -26,12 +26,12 @@ class Scorer(Part):
     min_spread: ClassVar[float] = 0.0
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         """Return its weight before any evidence; 0 leaves it out."""
         raise NotImplementedError
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         """Learn from the sample's rows. `is_trusted` marks those taken to be inliers."""
         raise NotImplementedError
 

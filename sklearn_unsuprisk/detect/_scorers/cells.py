@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk.detect._cells.model import SUSPECT
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
@@ -23,7 +23,7 @@ class AllCellsScorer(Scorer):
     min_spread = 1.0
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         if sample.is_category is None:
             return 0.0
         # Distances say little of levels, so this stands in for them where no ratio can.
@@ -32,7 +32,7 @@ class AllCellsScorer(Scorer):
         return float(1.5 * sample.column_worth * (1 + lacks_ratio * levels_per_number))
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         return cls()
 
     def __call__(self, view: View) -> np.ndarray:
@@ -52,11 +52,11 @@ class WorstCellScorer(Scorer):
     bar: float
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         return float(sample.has_cells)
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         # In a small table even an unseen value surprises less: by the log of the rows' number.
         return cls(min(SUSPECT, float(np.log(sample.weights.sum())) - 1))
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
@@ -21,11 +21,11 @@ class ConfirmedScorer(Scorer):
     trees: BoostedTrees
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         return worth_of_confirmed(sample) * sample.column_worth
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         rows = is_trusted | sample.is_confirmed
         by_column = view.by_column.compress(rows, axis=1)
         return cls(BoostedTrees.fit(by_column, sample.is_confirmed[rows], sample.trainer.rng))
@@ -34,7 +34,7 @@ class ConfirmedScorer(Scorer):
         return self.trees(view.by_column)
 
 
-def worth_of_confirmed(sample: Sample) -> float:
+def worth_of_confirmed(sample: TrainingRows) -> float:
     """Return a weight that grows with the confirmed outliers. A review has `Verdicts` instead."""
     count = 0 if sample.is_dismissed.any() else sample.is_confirmed.sum()
     return float(4 * count / (count + 4))

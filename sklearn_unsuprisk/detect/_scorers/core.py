@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sklearn_unsuprisk.detect._anchors import Anchors, random_groups
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
@@ -22,11 +22,11 @@ class CoreScorer(Scorer):
     anchors: Anchors
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         return 1 - sample.trust
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         trainer, shape = sample.trainer, _VECTOR_GROUPS if sample.is_vector else _TABLE_GROUPS
         groups = random_groups(np.flatnonzero(is_trusted), *shape, trainer.rng)
         return cls(Anchors.of(view.points, groups, trainer.device))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sklearn_unsuprisk.detect._anchors import Anchors
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.confirmed import worth_of_confirmed
 from sklearn_unsuprisk.detect._space import View
@@ -25,11 +25,11 @@ class LikenessScorer(Scorer):
     inliers: Anchors
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         return worth_of_confirmed(sample) * (1 - sample.column_worth)
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         # Groups of one, since the nearest of several would depend on how many a fold has.
         outliers, inliers = (
             np.flatnonzero(rows)[:_MAX_ANCHORS, None] for rows in (sample.is_confirmed, is_trusted)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sklearn_unsuprisk.detect._anchors import Anchors
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
@@ -21,11 +21,11 @@ class NearScorer(Scorer):
     anchors: Anchors
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         return sample.trust
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         known = np.flatnonzero(sample.is_known if sample.n_known else is_trusted)[:_MAX_ANCHORS]
         # Parts of one size in every fit, or held-out rows would be further than new ones.
         size = max(min(sample.n_known_by_fold, _MAX_ANCHORS) // (4 if sample.is_vector else 2), 1)

@@ -10,7 +10,7 @@ from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, adamw
 from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS, inlier_share, separation
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
@@ -54,13 +54,13 @@ class RatioScorer(Scorer):
     upper_bound: float
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         has_both = min(sample.n_known, sample.n_others) >= MIN_KNOWN_ROWS
         return 1.5 * sample.trust**2 * has_both
 
     @classmethod
     def cross_fit(
-        cls, sample: Sample, groups: np.ndarray, settings: RatioSettings, guide: np.ndarray
+        cls, sample: TrainingRows, groups: np.ndarray, settings: RatioSettings, guide: np.ndarray
     ) -> tuple[Self, np.ndarray]:
         """Return the scorer and its held-out scores. Those of a `guide` give a first bound."""
         is_auto, trainer = settings.upper_bound == "auto", sample.trainer

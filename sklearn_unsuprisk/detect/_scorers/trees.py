@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk.detect._repeats import Repeats
-from sklearn_unsuprisk.detect._sample import Sample
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
@@ -23,12 +23,12 @@ class TreeScorer(Scorer):
     trees: BoostedTrees
 
     @classmethod
-    def prior(cls, sample: Sample) -> float:
+    def prior(cls, sample: TrainingRows) -> float:
         has_both = min(sample.n_known, sample.n_others) >= MIN_CALIBRATION_ROWS
         return 2 * sample.trust**2 * has_both * sample.column_worth
 
     @classmethod
-    def fit(cls, view: View, sample: Sample, is_trusted: np.ndarray) -> Self:
+    def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         repeats = Repeats.fit(view)
         by_column = repeats.beside(view, is_counted=True)
         return cls(repeats, BoostedTrees.fit(by_column, ~sample.is_known, sample.trainer.rng))

@@ -272,7 +272,7 @@ def test_polars_keeps_its_time_zone():
 
 
 def test_a_detector_of_format_2_continues_its_stream_with_cells():
-    path = Path(__file__).parent / "saved_models" / "known-detector-2-more.pkl.gz"
+    path = Path(__file__).parent.parent / "saved_models" / "known-detector-2-more.pkl.gz"
     old, rows, _ = pickle.loads(gzip.decompress(path.read_bytes()))
     rows, n_seen = pd.DataFrame(rows), old.n_samples_seen_
     with pytest.raises(ValueError, match="single cells"):

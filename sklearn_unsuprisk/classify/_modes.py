@@ -1,4 +1,4 @@
-"""Whether scores fall into one hump for each class."""
+"""Whether scores fall into one mode for each class."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from sklearn_unsuprisk._geometry.gaussians import class_moments, ridged
 from sklearn_unsuprisk._logits import clip_logits, matched, softmax, spread_of
 
 
-class Humps(NamedTuple):
-    """Each row's membership of each hump, and its log-likelihood above that under one hump."""
+class Modes(NamedTuple):
+    """Each row's membership of each mode, and its log-likelihood above that under one mode."""
 
     members: np.ndarray
     gains: np.ndarray
 
 
-def fit_humps(logits: np.ndarray, shares: np.ndarray | None) -> Humps:
+def fit_modes(logits: np.ndarray, shares: np.ndarray | None) -> Modes:
     """Fit Gaussians with a shared covariance, and with these shares if there are any."""
     n_rows, n_classes = logits.shape
     scores = clip_logits(logits) / spread_of(logits)
@@ -28,7 +28,7 @@ def fit_humps(logits: np.ndarray, shares: np.ndarray | None) -> Humps:
         densities = _log_densities(scores, members) + np.log(weights + 1e-12)
         members = softmax(densities)
     single = _log_densities(scores, np.ones((n_rows, 1)))[:, 0]
-    return Humps(members, logsumexp(densities, axis=1) - single)
+    return Modes(members, logsumexp(densities, axis=1) - single)
 
 
 def _log_densities(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
