@@ -36,16 +36,23 @@ def cases(paths):
     ]
 
 
-@pytest.mark.parametrize(
-    "page", cases(filter(code_in, [ROOT / "README.md", *ROOT.glob("docs/*.md")]))
-)
+PAGES = list(filter(code_in, [ROOT / "README.md", *ROOT.glob("docs/*.md")]))
+
+
+@pytest.mark.parametrize("page", cases(PAGES))
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.random.seed(0)  # noqa: NPY002 (what the pages' unseeded fits draw from)
     exec(compile(code_in(page), page.name, "exec"), {"__name__": __name__})
 
 
-@pytest.mark.parametrize("page", cases(ROOT.glob("tests/released_manual/*.md")))
+def released_pages():
+    """Each released page once, unless today's manual has the same code."""
+    by_code = {code_in(page): page for page in sorted(ROOT.glob("tests/released_manual/*/*.md"))}
+    return [page for code, page in by_code.items() if code not in map(code_in, PAGES)]
+
+
+@pytest.mark.parametrize("page", cases(released_pages()))
 def test_released_page(page, tmp_path, monkeypatch):
     test_page(page, tmp_path, monkeypatch)
 
