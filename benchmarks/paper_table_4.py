@@ -3,6 +3,7 @@
 published  CVDD on GloVe, before and after post-tuning, for 3, 5 and 10 heads
 default    the default detector, on normal texts alone
 unlabeled  the same, with half of them known and the rest unlabeled among anomalies
+small      the default detector on every other topic with 20 training and 8 test articles
 reviews    a plain fit on 475 kitchen reviews with 25 book reviews among them
 
 Finished runs are kept in --results, so the script can be stopped and started again.
@@ -98,6 +99,26 @@ def default(topic: str) -> dict[str, float]:
     }
 
 
+def small_topics() -> pd.DataFrame:
+    """Fit on a small topic, and tell it from at most 60 test articles of each other topic."""
+    sizes = articles.groupby(["label", "split"]).size().unstack()
+    topics = sizes.index[(sizes.train >= 20) & (sizes.test >= 8)]
+    tested = articles[(articles.split == "test") & articles.label.isin(topics)]
+    tested, results = tested.groupby("label").head(60), {}
+    for topic in topics.difference(TOPICS):
+        normal = articles.text[(articles.split == "train") & (articles.label == topic)]
+        detector, is_normal = new_detector().fit(list(normal)), tested.label == topic
+        known, new = (
+            detector._encode(texts.to_numpy(object)).directions().cpu().numpy()
+            for texts in (normal, tested.text)
+        )
+        results[topic] = {
+            "auroc": 100 * roc_auc_score(is_normal, detector.score_samples(tested.text)),
+            "5-NN": 100 * roc_auc_score(is_normal, np.sort(new @ known.T)[:, -5:].mean(1)),
+        }
+    return pd.DataFrame(results).T
+
+
 def reviews() -> pd.Series:
     """Find the off-topic reviews among those that were fitted on."""
     table = data.texts(options.data, "amazon").drop_duplicates("text")
@@ -141,7 +162,9 @@ def remember_encodings() -> None:
 
 
 def new_detector() -> CVDDOutlierDetector:
-    return CVDDOutlierDetector(device=options.device, random_state=options.seed)
+    return CVDDOutlierDetector(
+        prefix=options.prefix, device=options.device, random_state=options.seed
+    )
 
 
 def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
@@ -153,10 +176,12 @@ def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
 
 
 parser = data.parser(__doc__)
-parser.add_argument("columns", choices=["published", "default", "unlabeled", "reviews"])
+parser.add_argument("columns", choices=["published", "default", "unlabeled", "small", "reviews"])
+parser.add_argument("--prefix", help="for the default encoder; keep its runs in other --results")
 parser.add_argument("--shares", nargs="+", type=float, default=[0.3], help="of unlabeled anomalies")
 options = parser.parse_args()
-reuters = data.texts(options.data, "reuters").query("label in @TOPICS")
+articles = data.texts(options.data, "reuters")
+reuters = articles.query("label in @TOPICS")
 train, test = reuters[reuters.split == "train"], reuters[reuters.split == "test"]
 
 if options.columns == "published":
@@ -172,7 +197,8 @@ elif options.columns == "reviews":
     show("Flagged", reviews())
 else:
     remember_encodings()
-    run = default if options.columns == "default" else with_unlabeled
-    results = over_topics(options.columns, run)
+    runs = {"default": default, "unlabeled": with_unlabeled}
+    name = options.columns
+    results = small_topics() if name == "small" else over_topics(name, runs[name])
     results.loc["mean"] = results.mean()
     show(options.columns, results)

@@ -108,5 +108,7 @@ class TunedModel(Part):
     def logits(self, X: Rows, mixed_precision: bool = False) -> np.ndarray:
         """Return logits of shape (n, n_classes)."""
         model = self.view(mixed_precision)
-        with process_safe() if self.layer is None else one_blas_thread(count_rows(X)):
+        # NumPy's idle threads would slow torch's down, or those of boosted trees.
+        has_products = self.layer is not None or (self.correction and self.correction.features)
+        with one_blas_thread(count_rows(X)) if has_products else process_safe():
             return model.map_inputs(model.logits, X)

@@ -56,7 +56,7 @@ class CVDDOutlierDetector(CalibratedDetector):
 
     prefix : str, default=None
         Put before each text for a transformer, where its model card asks for that. None is
-        the model's default prompt, or "query: " for the E5 models.
+        the model's default prompt, if its files name one.
 
     n_heads : int, default=3
         Number of attention heads, and of contexts.

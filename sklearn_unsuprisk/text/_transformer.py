@@ -1,10 +1,8 @@
 """A frozen transformer as a text encoder, with the prefix and pooling that it was made for."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,6 @@ from sklearn_unsuprisk._extras import import_extra
 from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._tokens import TokenizedTexts, import_transformers, padding_token
 from sklearn_unsuprisk.text._documents import Documents
-
-# E5's model cards ask for this prefix, but the models' files don't record it.
-_E5_NAMES, _E5_PREFIX = r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", "query: "
 
 
 class TransformerEncoder(PlainModule):
@@ -66,8 +61,7 @@ class TransformerEncoder(PlainModule):
         source = library.SentenceTransformer(name, device="cpu")
         model, tokenizer, layers = source.transformers_model, source.tokenizer, list(source)[1:]
         if prefix is None:
-            is_e5 = re.fullmatch(_E5_NAMES, Path(name).name)
-            prefix = source.prompts.get(source.default_prompt_name, _E5_PREFIX if is_e5 else "")
+            prefix = source.prompts.get(source.default_prompt_name, "")
         layers = [layer for layer in layers if type(layer).__name__ != "Normalize"]
         if len(layers) == 1 and layers[0].pooling_mode == "mean" and layers[0].include_prompt:
             layers = []

@@ -274,7 +274,7 @@ def test_the_default_encoder():
         ["Oil prices fell in Texas.", "The striker scored twice."]
     )
     assert usual > odd and odd < 0
-    assert detector._encoder.prefix == "query: "
+    assert detector._encoder.prefix == ""
 
 
 def test_a_tie_with_an_inlier_survives_float32_rounding(monkeypatch):

@@ -62,7 +62,7 @@ def test_a_models_own_pooling_and_prompt(kind, pooling, has_dense_layer, tmp_pat
 
 @pytest.mark.parametrize(
     ("name", "prefix", "expected"),
-    [("e5-base-v2", None, "query: "), ("e5-base-v2", "", ""), ("other", "today ", "today ")],
+    [("e5-base-v2", None, ""), ("e5-base-v2", "query: ", "query: "), ("other", "today ", "today ")],
 )
 def test_the_prefix(name, prefix, expected, tmp_path):
     folder = save_text_model(tmp_path / name, "bert")
