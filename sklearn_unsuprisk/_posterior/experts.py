@@ -10,7 +10,8 @@ from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 
-_N_TREES = 15
+# A fold only has to show how good the trees are, for which fewer do.
+_N_TREES, _N_TREES_IN_A_FOLD = 15, 5
 _MIXTURE_RIDGE, _MIXTURE_STEPS = 0.3, 3
 # Kernel ridge regression gives values from about 0 to 1, which this turns into logits.
 _RANKS_GAIN, _RANKS_RIDGE = 6.0, 0.1
@@ -54,11 +55,12 @@ def trees(problem: Problem) -> np.ndarray:
     worth = max(len(reference.codes) / max(2 * len(labeled), 1), 1)
     weights = np.r_[np.ones(len(reference.codes)), np.full(len(labeled), worth)]
     n_classes = problem.sample.n_classes
-    votes = np.ones((len(problem.codes), n_classes))
+    n_trees = _N_TREES_IN_A_FOLD if len(labeled) < len(problem.sample.drawn.labeled) else _N_TREES
+    votes = np.zeros((len(problem.codes), n_classes))
     for columns in (problem.sample.columns, problem.aligned[1]):
         rows = np.r_[reference.columns, columns[labeled]]
-        votes += tree_votes(rows, codes, weights, columns, n_classes, _N_TREES, problem.trainer.rng)
-    return problem.probabilities(2 * np.log(votes))
+        votes += tree_votes(rows, codes, weights, columns, n_classes, n_trees, problem.trainer.rng)
+    return problem.probabilities(2 * np.log(votes / n_trees + 1 / _N_TREES))
 
 
 def groups(problem: Problem) -> np.ndarray:
