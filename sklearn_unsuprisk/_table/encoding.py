@@ -74,7 +74,7 @@ class Encoder(Part):
 
 def robust_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's centre and scale, which gaps, wild cells and sentinels don't set."""
-    ordered = np.sort(values.clip(-1e150, 1e150), axis=0)
+    ordered = np.sort(values.astype(float).clip(-1e150, 1e150), axis=0)
     last = np.maximum(np.sum(~np.isnan(ordered), axis=0) - 1, 0)
 
     def tails(rank: np.ndarray) -> np.ndarray:

@@ -70,13 +70,15 @@ class Explainer:
         found = []
         for batch, records in self._batches(rows):
             surprises, repaired = explained_away(self.score, records)
-            own, columns = np.nonzero(choose(surprises))
-            expected = expected_cells(
-                self.score, repaired[own], columns, records.cells[own, columns]
-            )
-            values = self._as_users_values(expected, columns)
-            findings = self._findings(batch[own], records[own], columns, values)
-            found.append(findings.assign(score=log_chance_right(surprises[own, columns])))
+            # Each finding takes a copy of its row, and every cell of a row may be one.
+            chosen = np.argwhere(choose(surprises).T)
+            for start in range(0, len(chosen), self._batch_size):
+                columns, own = chosen[start : start + self._batch_size].T
+                held = records.cells[own, columns]
+                expected = expected_cells(self.score, repaired[own], columns, held)
+                values = self._as_users_values(expected, columns)
+                findings = self._findings(batch[own], records[own], columns, values)
+                found.append(findings.assign(score=log_chance_right(surprises[own, columns])))
         return _stacked(found, [*_FINDING, "score"])
 
     def _findings(
@@ -116,8 +118,12 @@ class Explainer:
     def _all_rows(self) -> np.ndarray:
         return np.arange(count_rows(self.X))
 
+    @property
+    def _batch_size(self) -> int:
+        return max(_CELLS_PER_CALL // len(self._names), 1)
+
     def _batches(self, rows: np.ndarray, size: int = 0) -> Iterator[tuple[np.ndarray, Records]]:
-        size = size or max(_CELLS_PER_CALL // len(self._names), 1)
+        size = size or self._batch_size
         for start in range(0, len(rows), size):
             yield rows[start : start + size], self.read(self.X, rows[start : start + size])
 
@@ -135,9 +141,8 @@ class Explainer:
                 keys, codes = np.unique(records.cells[:, position], return_inverse=True)
                 names = [table.name_of(source) for source in column.sources]
                 on = [table.value_of(column, key) for key in keys]
-                shares = np.array([[name == own or own is None for name in names] for own in on])[
-                    codes
-                ]
+                is_on = [[name == own or own is None for name in names] for own in on]
+                shares = np.array(is_on)[codes]
                 shares = shares / shares.sum(1, keepdims=True) if is_shared else shares
             spread[:, column.sources] = values[:, [position]] * shares
         return spread
@@ -154,6 +159,6 @@ def _objects(values: Sequence[Any]) -> np.ndarray:
 
 
 def _stacked(parts: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
-    return (
-        pd.concat(parts) if parts else pd.DataFrame(columns=columns, index=np.empty(0, dtype=int))
-    )
+    if not parts:
+        return pd.DataFrame(columns=columns, index=np.empty(0, dtype=int))
+    return pd.concat(parts)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.metrics import average_precision_score
@@ -279,3 +280,12 @@ def test_a_detector_of_format_2_continues_its_stream_with_cells():
         old.score_cells(rows)
     assert old.partial_fit(rows[3:]).n_samples_seen_ == n_seen + 9
     assert old.score_cells(rows).loc[0].idxmin() == "x2"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_a_modules_rows_have_cells_too(dtype):
+    X = np.random.default_rng(0).normal(100, 10, size=(300, 4)).astype(dtype)
+    detector = D3REOutlierDetector(module=torch.nn.Linear(4, 1), max_epochs=1, random_state=0)
+    detector.fit(X, known_inlier=np.arange(300) < 150)
+    X[0, 2] = 5000
+    assert findings(detector, X[:1]) == {(0, 2): pytest.approx(100, abs=5)}

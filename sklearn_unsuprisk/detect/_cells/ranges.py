@@ -41,7 +41,8 @@ class Fences(Part):
     @classmethod
     def fit(cls, numbers: np.ndarray) -> Fences:
         """Fit to numbers of shape (n_columns, n_rows), with gaps."""
-        ordered, n_filled = np.sort(numbers.clip(-1e150, 1e150)), np.sum(~np.isnan(numbers), 1)
+        ordered = np.sort(numbers.astype(float).clip(-1e150, 1e150))
+        n_filled = np.sum(~np.isnan(numbers), 1)
         last = np.maximum(n_filled - 1, 0)
         # Rounded up, so that even in a tiny table no cell sets its own fence.
         ranks = np.ceil(np.outer(last, [_TAIL, 0.1, 0.5])).astype(int)

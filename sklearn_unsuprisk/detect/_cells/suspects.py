@@ -21,6 +21,8 @@ def explained_away(
     A wrong price makes its tax look wrong too. So the worst cell gets its expected value, and the
     others are judged again. One that the repair clears keeps its odds against the worst.
     """
+    # A module's rows come in their own type, which may hold no gap.
+    records = replace(records, cells=records.cells.astype(float, copy=False))
     surprises = score.view(records).surprises.T
     rows = np.flatnonzero(surprises.max(1) > SUSPECT)
     if not n_repairs or not len(rows):
