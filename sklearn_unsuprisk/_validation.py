@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import assert_all_finite, indexable
@@ -50,13 +51,15 @@ def check_numeric(
 
 @np.errstate(over="ignore", invalid="ignore")  # the sum of float16 rows
 def _check_finite(rows: Rows, estimator: BaseEstimator | None, allow_nan: bool) -> None:
+    name = None if estimator is None else type(estimator).__name__
     try:
-        assert_all_finite(rows, allow_nan=True, input_name="X")
+        assert_all_finite(rows, allow_nan=allow_nan, estimator_name=name, input_name="X")
     except ValueError as error:
+        values = rows.data if sparse.issparse(rows) else rows
+        # Without `allow_nan` a gap may be the cause, and scikit-learn has its own advice for that.
+        if not allow_nan and np.isnan(values).any():
+            raise
         raise ValueError(f"{error} Drop those rows or clip the values.") from None
-    if not allow_nan:
-        name = None if estimator is None else type(estimator).__name__
-        assert_all_finite(rows, estimator_name=name, input_name="X")
 
 
 def _reject_text_columns(X: pd.DataFrame) -> None:

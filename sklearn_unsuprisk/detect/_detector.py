@@ -561,9 +561,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         check_is_fitted(self)
         if not self._score.has_cell_model:
             raise ValueError(
-                "This detector doesn't judge single cells. That takes a table, rather than images, "
-                "wide sparse rows or a module's input, and a fit with blend=True by version 0.3 "
-                "or later. `explain` shares out any row's score."
+                "This detector doesn't judge single cells. That takes a table, rather than images "
+                "or wide sparse rows, and a fit by version 0.3 or later. `explain` shares out "
+                "any row's score."
             )
 
     @process_safe()

@@ -8,12 +8,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import shuffle
 from support import blobs, few_labels, first_labels, many_blobs
 
 from sklearn_unsuprisk import PostTunedClassifier, UnsupervisedRiskClassifier
+from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._logits import matching_offsets
 from sklearn_unsuprisk._posterior import proposals
 from sklearn_unsuprisk._posterior.experts import EXPERTS
@@ -226,3 +228,10 @@ def test_labels_of_one_class_name_equal_groups(labeled):
     few = np.where((y == labeled) & (np.arange(len(y)) < 60), y, -1)
     model = UnsupervisedRiskClassifier({0: 0.5, 1: 0.5}, unlabeled_label=-1, random_state=0)
     assert model.fit(X, few).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("n_rows", [50, 1003])
+def test_the_graph_links_each_row_to_its_exact_nearest_neighbours(n_rows):
+    rows = np.random.default_rng(0).normal(size=(n_rows, 4))
+    nearest = NearestNeighbors(n_neighbors=10).fit(rows).kneighbors(return_distance=False)
+    assert np.array_equal(np.sort(NeighborGraph(rows).neighbors), np.sort(nearest))

@@ -16,7 +16,6 @@ class CellScorer(Part):
     That is comparable between columns, and the surprises of different signs add up.
     """
 
-    name: ClassVar[str]
     # How much it counts in the sum that ranks whole rows.
     row_weight: ClassVar[float] = 1.0
     # The columns that it judges.

@@ -16,7 +16,6 @@ from sklearn_unsuprisk.detect._space import View
 class Constants(CellScorer):
     """Corner pixels and rare words seldom change too, so all such changes count together."""
 
-    name = "constant"
     columns: np.ndarray
     values: np.ndarray
     surprises: np.ndarray

@@ -26,7 +26,6 @@ class Context(CellScorer):
     matrix gives all these regressions.
     """
 
-    name = "context"
     columns: np.ndarray
     # Each column's slots are merged into this many.
     sizes: np.ndarray

@@ -18,7 +18,6 @@ _MAX_DATES = 16
 class Delays(CellScorer):
     """The time between each two dates is a number like any other, and both answer for it."""
 
-    name = "delay"
     columns: np.ndarray
     fences: Fences
 

@@ -20,7 +20,6 @@ _ERROR_DENSITY = 0.01
 class Density(CellScorer):
     """A histogram of each number, on the grid's soft bins."""
 
-    name = "density"
     columns: np.ndarray
     # Their places among the grid's numbers.
     positions: np.ndarray

@@ -75,7 +75,6 @@ class Dependency(Part):
 class Keys(CellScorer):
     """Each column given the few that predict it best: approximate functional dependencies."""
 
-    name = "key"
     columns: np.ndarray
     dependencies: list[list[Dependency]]
 

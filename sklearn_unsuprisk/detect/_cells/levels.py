@@ -19,7 +19,6 @@ _NEW_ERRORS = 0.5
 class Levels(CellScorer):
     """How rare a level is, counted with all that are as rare, so that a long tail is ordinary."""
 
-    name = "level"
     columns: np.ndarray
     keys: list[np.ndarray]
     # At each column's keys, and then at any other.
@@ -58,7 +57,6 @@ class Levels(CellScorer):
 class Gaps(CellScorer):
     """How rare a gap is outside the categories. Each unreadable text is a kind of its own."""
 
-    name = "gap"
     columns: np.ndarray
     # Of pairs of a column and a kind of gap.
     keys: np.ndarray

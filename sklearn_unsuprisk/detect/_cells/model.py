@@ -68,7 +68,8 @@ class CellModel(Part):
         if sample.is_wrong.any():
             kinds = sample.is_wrong.any(1), sample.is_marked_inlier
             rows = np.concatenate([np.flatnonzero(kind)[:_MAX_CHECKED] for kind in kinds])
-            signs, is_gap = [scorer(view[rows]) for scorer in scorers], view[rows].is_gap
+            checked = view[rows]
+            signs, is_gap = [scorer(checked) for scorer in scorers], checked.is_gap
             log_odds = self._weighed(signs, is_gap.shape) - SUSPECT
             features = self._features(signs, is_gap)
             self.changes = learnt_changes(features, sample.is_wrong[rows].T, log_odds)

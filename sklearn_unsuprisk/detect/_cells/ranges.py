@@ -81,7 +81,6 @@ class Fences(Part):
 class Range(CellScorer):
     """Wrong units, sentinels, wrong signs, absurd dates, and any change in a constant."""
 
-    name = "range"
     columns: np.ndarray
     fences: Fences
 

@@ -24,7 +24,6 @@ class Relations(CellScorer):
     One inverse of the covariance matrix gives all these regressions.
     """
 
-    name = "relation"
     row_weight = 2.0
     columns: np.ndarray
     # Their places among the grid's numbers.

@@ -73,7 +73,6 @@ class TextColumn(Part):
 class Spelling(CellScorer):
     """Judges the text of levels and identifiers."""
 
-    name = "spelling"
     columns: np.ndarray
     learnt: list[TextColumn]
 
