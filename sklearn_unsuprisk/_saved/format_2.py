@@ -14,8 +14,9 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._saved.state import from_plain, renamed, to_plain
+from sklearn_unsuprisk._table.columns import DATE, ONE_HOT, level_keys
 from sklearn_unsuprisk._table.encoding import level_codes
-from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.reading import Column, Table
 from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._table.vectors import LARGEST, flatten
 from sklearn_unsuprisk._training.net import Net
@@ -201,7 +202,18 @@ class Format2Score(Part):
         best = candidates[scores.argmax() if is_category else middle]
         if self.table.columns is None or np.isnan(best):
             return best
-        return self.table.value_of(self.table.kept[column], best)
+        return _value_of(self.table, self.table.kept[column], best)
+
+
+def _value_of(table: Table, column: Column, cell: float) -> Any:
+    if column.kind == DATE:
+        return pd.to_datetime(cell, unit="D").round("s")
+    if column.kind == ONE_HOT:
+        return table.name_of_hot(column, cell)
+    if column.levels is None:
+        return cell
+    keys = level_keys(pd.Series(column.levels, dtype=object))
+    return dict(zip(keys, column.levels, strict=True)).get(cell)
 
 
 def _candidates(values: np.ndarray, is_category: bool) -> np.ndarray:

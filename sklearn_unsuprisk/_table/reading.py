@@ -183,19 +183,12 @@ class Table(Part):
         """Return the kind of each of the user's columns."""
         return {self.name_of(i): c.kind for c in self.columns or () for i in c.sources}
 
-    def value_of(self, column: Column, cell: float) -> Any:
-        """Return a cell as users write it; for one-hot columns, the name of the one that is on."""
-        if column.kind == DATE:
-            return pd.to_datetime(cell, unit="D").round("s")
-        if column.off is not None and column.on is not None:
-            patterns = np.where(np.eye(len(column.on), dtype=bool), column.on, column.off)
-            keys = one_hot.run_keys(patterns, column.off, column.on)
-            labels = [self.name_of(position) for position in column.sources]
-        elif column.levels is not None:
-            keys, labels = columns.level_keys(pd.Series(column.levels, dtype=object)), column.levels
-        else:
-            return cell
-        return dict(zip(keys, labels, strict=True)).get(cell)
+    def name_of_hot(self, column: Column, cell: float) -> Any:
+        """Return the name of the one-hot column that a cell says is on, or None."""
+        assert column.on is not None and column.off is not None
+        patterns = np.where(np.eye(len(column.on), dtype=bool), column.on, column.off)
+        keys = one_hot.run_keys(patterns, column.off, column.on)
+        return dict(zip(keys, map(self.name_of, column.sources), strict=True)).get(cell)
 
 
 def check_table(X: Rows, estimator: Any = None, min_rows: int = 1) -> Rows:

@@ -19,7 +19,7 @@ def users_values(
 ) -> list[Any]:
     """Return the cells as X writes them, or as it would. A gap is None."""
     if column.kind == ONE_HOT:
-        return [table.value_of(column, cell) for cell in cells]
+        return [table.name_of_hot(column, cell) for cell in cells]
     values = column_of(X, column.sources[0], slice(_EXAMPLE_ROWS))
     is_listed = isinstance(values.dtype, pd.CategoricalDtype)
     examples = pd.Series(values.cat.categories) if is_listed else values.dropna().drop_duplicates()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk.detect._anchors import Anchors
+from sklearn_unsuprisk.detect._grid import Grid
 from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import Space, View
@@ -25,7 +26,8 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
     if share < _IMPLAUSIBLE_SHARE or separation(held_out, sample.is_known) < _BEYOND_CHANCE:
         return False
-    view = View(Space.fit(sample.cells, sample.is_category, False), sample.records, sample.cells)
+    space = Space(Grid.fit(sample.cells, sample.is_category), directions=None)
+    view = View(space, sample.records, sample.cells)
     is_known = sample.is_known
     anyone = np.arange(min(len(is_known), 200))[:, None]
     distances = Anchors.of(view.points, anyone, sample.trainer.device)(view.points)

@@ -140,7 +140,7 @@ class Explainer:
             if len(column.sources) > 1:
                 keys, codes = np.unique(records.cells[:, position], return_inverse=True)
                 names = [table.name_of(source) for source in column.sources]
-                on = [table.value_of(column, key) for key in keys]
+                on = [table.name_of_hot(column, key) for key in keys]
                 is_on = [[name == own or own is None for name in names] for own in on]
                 shares = np.array(is_on)[codes]
                 shares = shares / shares.sum(1, keepdims=True) if is_shared else shares

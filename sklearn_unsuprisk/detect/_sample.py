@@ -40,8 +40,8 @@ class TrainingRows:
     is_first: np.ndarray
 
     table: Table
-    # None for rows that have no typed columns, such as images and long vectors.
-    is_category: np.ndarray | None
+    # False for rows that have no typed columns, such as images and long vectors.
+    is_table: bool
     # Whether the columns share one unit.
     is_vector: bool
     # From 0 to 1: how far the known inliers can stand for all. It is the same in every fold.
@@ -53,11 +53,10 @@ class TrainingRows:
     @classmethod
     def of(cls, records: Records, held: Reservoir, table: Table, trainer: Trainer) -> TrainingRows:
         """Describe the rows that a reservoir holds."""
-        cells, is_category, is_vector = records.measured, None, True
+        cells, is_table, is_vector = records.measured, False, True
         if _is_dense_table(cells):
-            is_category = table.is_category if table.columns else np.zeros(cells.shape[1], bool)
-            is_vector = not is_category.any() and share_a_unit(cells)
-            is_category = None if is_vector and len(is_category) >= _LONG else is_category
+            is_vector = not table.is_category.any() and share_a_unit(cells)
+            is_table = not is_vector or cells.shape[1] < _LONG
         is_known = held["marks"] == INLIER
         # Rows that are all known have no core to look for.
         trust = 1.0 if is_known.all() else min(is_known.sum() / _MANY_KNOWN, 1.0)
@@ -72,7 +71,7 @@ class TrainingRows:
             is_wrong=held["is_wrong"],
             is_first=np.ones_like(is_known),
             table=table,
-            is_category=is_category,
+            is_table=is_table,
             is_vector=is_vector,
             trust=float(trust),
             n_known_by_fold=int(is_known.sum()) * (N_FOLDS - 1) // N_FOLDS,
@@ -130,7 +129,7 @@ class TrainingRows:
         return _is_dense_table(self.cells)
 
     @property
-    def has_levels(self) -> np.ndarray:
+    def is_category(self) -> np.ndarray:
         """Which columns are categories, where cells can be judged."""
         return self.table.is_category if self.table.columns else self._no_column
 
@@ -146,14 +145,14 @@ class TrainingRows:
     @property
     def is_narrow(self) -> bool:
         """Whether it is a table in which every pair of columns can be modelled."""
-        return self.is_category is not None and len(self.is_category) <= _NARROW
+        return self.is_table and self.cells.shape[1] <= _NARROW
 
     @property
     def column_worth(self) -> float:
         """How much single columns mean: 1 in a table, fading to 0 as vectors get longer."""
-        if self.is_category is None:
+        if not self.is_table:
             return 0.0
-        return float(np.interp(len(self.is_category), [_NARROW, _LONG], [1, not self.is_vector]))
+        return float(np.interp(self.cells.shape[1], [_NARROW, _LONG], [1, not self.is_vector]))
 
 
 def _is_dense_table(cells: Rows) -> bool:

@@ -98,7 +98,7 @@ class Score(Part):
         if settings.is_blended:
             space, scorers, blend, held_out = _fit_blend(sample, groups, folds, settings)
         else:
-            guide = _held_out_terms([NearScorer], sample, folds)[0]
+            guide = _held_out_distances(sample, folds)
             ratio, term = RatioScorer.cross_fit(sample, groups, settings, guide)
             space = _fit_scorers([], sample)[0]
             scorers, blend, held_out = [ratio], None, ratio.log_ratio(term)
@@ -182,7 +182,7 @@ class Score(Part):
 
 def _groups(sample: TrainingRows) -> np.ndarray:
     """Return a number for each row that its copies share."""
-    space = Space.fit(sample.cells, sample.is_category, sample.is_vector)
+    space = Space.fit(sample.cells, sample)
     points = View(space, sample.records, sample.cells).points
     warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)
     return copy_groups(sample.cells, points, sample.is_known)
@@ -227,17 +227,34 @@ def _fit_blend(
     return space, scorers, *_cross_fit_blend(terms, priors, sample, folds)
 
 
-def _fit_scorers(kinds: list[type[Scorer]], sample: TrainingRows) -> tuple[Space, list[Scorer]]:
+def _fit_space(sample: TrainingRows) -> tuple[View, np.ndarray]:
+    """Return the rows in a space that is fitted to them, and which are taken for inliers."""
     is_trusted = sample.is_known.copy()
     suffice = sample.trust == 1 and sample.n_known > 0
     scaled_by = sample.cells[is_trusted] if suffice else sample.cells
-    space = Space.fit(scaled_by, sample.is_category, sample.is_vector)
+    space = Space.fit(scaled_by, sample)
     view = View(space, sample.records, sample.cells)
     if not suffice:
         is_trusted[core_rows(view.points, sample)] = True
-    if sample.has_cells and kinds != [NearScorer]:
-        space.cell_model = CellModel.fit(view, sample, is_trusted)
-    return space, [kind.fit(view, sample, is_trusted) for kind in kinds]
+    return view, is_trusted
+
+
+def _fit_scorers(kinds: list[type[Scorer]], sample: TrainingRows) -> tuple[Space, list[Scorer]]:
+    view, is_trusted = _fit_space(sample)
+    if sample.has_cells:
+        view.space.cell_model = CellModel.fit(view, sample, is_trusted)
+    return view.space, [kind.fit(view, sample, is_trusted) for kind in kinds]
+
+
+def _held_out_distances(sample: TrainingRows, folds: np.ndarray) -> np.ndarray:
+    """Return each row's distance from the known inliers of the other folds."""
+
+    def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        view, is_trusted = _fit_space(sample[train])
+        near = NearScorer.fit(view, sample[train], is_trusted)
+        return near(View(view.space, sample.records[test], sample.cells[test]))
+
+    return out_of_fold(fit_and_score, folds)
 
 
 def _held_out_terms(

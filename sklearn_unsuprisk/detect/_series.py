@@ -13,7 +13,11 @@ from sklearn_unsuprisk.detect._sample import N_FOLDS, TrainingRows
 # limits. Longer ones would cross the borders of a table that is sorted by class.
 _LAG_SHARE, _LAGS = 0.02, (3, 20)
 # Dates that run leave no doubt of the order, so then even a slow drift counts.
-_DATED_LAG_SHARE = 0.25
+_RUNNING_LAG_SHARE = 0.25
+# A column changes along the table if the means of so many blocks hold this share of its variance.
+_TREND_BLOCKS, _CHANGING = 20, 0.25
+# The R squared of a line through those means. Steps between three classes reach 0.9 at most.
+_STRAIGHT = 0.95
 _MIN_ROWS, _MIN_STEPS = 100, 50
 # These bound the cost.
 _MAX_COLUMNS, _MAX_DATES, _MAX_SOURCES = 256, 3, 4
@@ -42,18 +46,31 @@ def find_times(sample: TrainingRows, has_running_index: bool) -> np.ndarray | No
         return None
     order = np.argsort(sample.positions)
     cells = pd.DataFrame(sample.cells[order, :_MAX_COLUMNS])
-    ranks = cells.loc[:, ~sample.has_levels[:_MAX_COLUMNS]].rank(pct=True)
-    clocks = [(sample.positions, has_running_index, has_running_index)]
+    numbers = cells.loc[:, ~sample.is_category[:_MAX_COLUMNS]]
+    # A log may interleave several sources, such as machines.
+    groupings = [np.zeros(len(cells)), *_sources(cells)]
+    clocks = [(sample.positions, has_running_index)]
     for dates in sample.records.measured.T[sample.is_date][:_MAX_DATES]:
         is_running = _one_way_share(_steps(pd.DataFrame(dates[order]).diff())).item() > _RUNNING
-        clocks.insert(0, (np.nan_to_num(dates), is_running, True))
-    for times, is_running, is_dated in clocks:
+        clocks.insert(0, (np.nan_to_num(dates), is_running))
+    for times, is_running in clocks:
         in_time = np.argsort(times[order], kind="stable")
-        # A dated log may interleave several sources, such as machines.
-        for sources in [np.zeros(len(cells)), *(_sources(cells) if is_dated else [])]:
-            if _is_smooth(ranks.iloc[in_time], sources[in_time], is_running):
+        for sources in groupings:
+            if _is_smooth(numbers.iloc[in_time], sources[in_time], is_running):
                 return times
-    return None
+    return sample.positions if _has_trend(numbers.rank(pct=True)) else None
+
+
+def _has_trend(ranks: pd.DataFrame) -> bool:
+    """Whether the columns that change along the table do so in a straight line.
+
+    In a table sorted by class they change in steps, and one sorted by a column has a key.
+    """
+    means = ranks.groupby(np.arange(len(ranks)) * _TREND_BLOCKS // len(ranks)).mean()
+    changing = means.loc[:, means.var() > _CHANGING * ranks.var()]
+    is_sort_key = _one_way_share(_steps(ranks[changing.columns].diff())) > _SORTED
+    r_squared = changing.corrwith(means.index.to_series()) ** 2
+    return bool(r_squared.mean() > _STRAIGHT and not is_sort_key.any())
 
 
 def _sources(cells: pd.DataFrame) -> list[np.ndarray]:
@@ -62,21 +79,36 @@ def _sources(cells: pd.DataFrame) -> list[np.ndarray]:
     return [pd.factorize(cells[column])[0] for column in columns[:_MAX_SOURCES]]
 
 
-def _is_smooth(ranks: pd.DataFrame, sources: np.ndarray, is_running: bool) -> bool:
+def _is_smooth(numbers: pd.DataFrame, sources: np.ndarray, is_running: bool) -> bool:
     """Whether numbers change less from a source's row to its next than over several.
 
     That doesn't hold in a table that is merely sorted or grouped: there a column stays as it is,
     or moves one way, or jumps as far between neighbours as between any rows nearby.
     """
+
+    def lag(n_rows: float) -> int:
+        return int(
+            _RUNNING_LAG_SHARE * n_rows if is_running else np.clip(_LAG_SHARE * n_rows, *_LAGS)
+        )
+
+    # Ranks within each source put all sources on one scale.
+    ranks = numbers.groupby(sources).rank(pct=True)
     by_source = ranks.groupby(sources)
-    length = len(ranks) / by_source.ngroups
-    lag = _DATED_LAG_SHARE * length if is_running else np.clip(_LAG_SHARE * length, *_LAGS)
-    near, far = _steps(by_source.diff()), _steps(by_source.diff(int(lag)))
+    near = _steps(by_source.diff())
     is_free = _one_way_share(near) < _SORTED
     is_free &= near.abs().sum() > _MAX_SWEEPS * by_source.ngroups
     weights = near.count() * is_free
-    lengths = [(steps.abs().median() * weights).sum() for steps in (near, far)]
-    return bool(weights.sum() >= _MIN_STEPS and lengths[0] < _SMOOTH * lengths[1])
+
+    def length(changes: pd.DataFrame) -> float:
+        return (_steps(changes).abs().median() * weights).sum()
+
+    far = by_source.diff(lag(len(ranks) / by_source.ngroups))
+    # A source's own steps span many rows, so they must also be shorter than steps along the table.
+    # Sources may take turns, but then one of two successive lags leads to another source.
+    table_lag = lag(len(ranks))
+    across = max(length(ranks.diff(each)) for each in (table_lag - 1, table_lag))
+    is_smooth = length(near) < _SMOOTH * min(length(far), across)
+    return bool(weights.sum() >= _MIN_STEPS and is_smooth)
 
 
 def _steps(changes: pd.DataFrame) -> pd.DataFrame:
@@ -105,6 +137,7 @@ def warn_if_drifting(held_out: np.ndarray, blocks: np.ndarray) -> None:
         warnings.warn(
             f"The rows are in time order, and drift: {share:.0%} of the first and last ones would "
             "be outliers among the rest. So no false alarm rate can be promised for later rows. "
-            "Fit on a period that covers all normal states, or on differences between rows.",
+            "Fit on a period that covers all normal states, or on differences between rows. "
+            "If the table is only sorted, pass time_ordered=False.",
             stacklevel=2,
         )

@@ -11,6 +11,7 @@ from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._directions import Directions
 from sklearn_unsuprisk.detect._grid import Grid, Places
+from sklearn_unsuprisk.detect._sample import TrainingRows
 
 if TYPE_CHECKING:
     from sklearn_unsuprisk.detect._cells.model import CellModel
@@ -25,10 +26,10 @@ class Space(Part):
     cell_model: CellModel | None = None
 
     @classmethod
-    def fit(cls, cells: Rows, is_category: np.ndarray | None, is_vector: bool) -> Space:
-        """Fit to some rows. `is_category` is None for rows that have no typed columns."""
-        grid = None if is_category is None else Grid.fit(cells, is_category)
-        return cls(grid, Directions.fit(cells) if is_vector else None)
+    def fit(cls, cells: Rows, sample: TrainingRows) -> Space:
+        """Fit to some of the sample's cells."""
+        grid = Grid.fit(cells, sample.is_category) if sample.is_table else None
+        return cls(grid, Directions.fit(cells) if sample.is_vector else None)
 
 
 @dataclass

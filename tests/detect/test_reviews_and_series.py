@@ -105,9 +105,11 @@ HOURS = pd.date_range("2026-01-01", periods=1000, freq="h")
         (series(1)[0], "auto"),
         (pd.DataFrame(TREND, HOURS), "auto"),
         (pd.DataFrame(TREND, columns=list("abcd")).assign(hour=HOURS), "auto"),
-        (TREND, True),
+        (TREND, "auto"),
+        (np.c_[TREND[:, :1], np.random.default_rng(1).normal(size=(1000, 2))], "auto"),
+        (TREND[TREND[:, 0].argsort()], True),
     ],
-    ids=["random walk", "dated index", "dated column", "declared"],
+    ids=["random walk", "dated index", "dated column", "undated", "one column", "declared"],
 )
 def test_a_drifting_series_warns(X, time_ordered):
     with pytest.warns(UserWarning, match="time order, and drift"):
@@ -118,7 +120,13 @@ def sorted_tables():
     rng = np.random.default_rng(0)
     x, codes = np.sort(rng.normal(size=1000)), rng.integers(8, size=(1000, 3))
     blobs, classes = make_blobs(1000, 5, centers=8, random_state=0)
+    kinds = rng.integers(5, size=2000)
+    many, many_classes = make_blobs(2000, 5, centers=20, random_state=0)
+    many = pd.DataFrame(many + 3 * rng.normal(size=(5, 5))[kinds], columns=list("abcde"))
     return {
+        "by class, with a category": many.assign(kind=pd.Categorical(kinds)).iloc[
+            many_classes.argsort(kind="stable")
+        ],
         "by a column": np.c_[x, 0.9 * x + 0.3 * rng.normal(size=1000)],
         "by a column that others follow": np.c_[x, x**2, np.exp(x)],
         "by three columns": codes[np.lexsort(codes.T)],
@@ -147,6 +155,15 @@ def test_a_dated_log_of_several_machines_gives_the_stated_false_alarms(order):
     past, future = log[:1500], log[1500:]
     past = past.sample(frac=1, random_state=0) if order == "shuffled" else past
     assert 0.02 < flagged(detector().fit(past, known_inlier=np.ones(1500, bool)), future) < 0.09
+
+
+@pytest.mark.parametrize("n_machines", [3, 10])
+def test_an_undated_log_of_machines_in_turn_gives_the_stated_false_alarms(n_machines):
+    readings = np.stack([series(0.9, seed)[0] for seed in range(n_machines)], axis=1)
+    log = pd.DataFrame(readings.reshape(-1, 8), columns=list("abcdefgh"))
+    log["machine"] = [f"machine {i % n_machines}" for i in range(len(log))]
+    past, future = log[:2000], log[2000:]
+    assert 0.02 < flagged(detector().fit(past, known_inlier=np.ones(2000, bool)), future) < 0.09
 
 
 def test_a_review_asks_for_no_more_known_inliers():

@@ -15,6 +15,7 @@ from sklearn_unsuprisk._table.encoding import Encoder, robust_scale
 from sklearn_unsuprisk._table.one_hot import find_runs
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._table.two_tables import shared_kinds
+from sklearn_unsuprisk._table.values import users_values
 
 N = 400
 rng = np.random.default_rng(0)
@@ -255,7 +256,8 @@ def test_rare_flags_are_not_one_hot():
 def test_cells_turn_back_into_the_users_values():
     frame = pd.DataFrame({"level": LEVELS, "day": DAYS}).join(pd.get_dummies(LEVELS[::-1]))
     table, cells = read(frame)
-    values = [table.value_of(*pair) for pair in zip(table.kept, cells[0], strict=True)]
+    by_column = zip(cells[:1].T, table.kept, strict=True)
+    values = [users_values(own, column, table, frame, {})[0] for own, column in by_column]
     assert values == [LEVELS[0], DAYS[0], LEVELS[-1]]
 
 

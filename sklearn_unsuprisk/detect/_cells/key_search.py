@@ -20,13 +20,13 @@ _MAX_COLUMNS, _MAX_PAIRS, _MIN_ROWS = 128, 2**22, 500
 _MAX_DISTINCT = 0.9
 
 
-def find_keys(cells: np.ndarray, has_levels: np.ndarray) -> dict[int, dict[int, float]]:
+def find_keys(cells: np.ndarray, is_category: np.ndarray) -> dict[int, dict[int, float]]:
     """Return, for each column that has keys, the concentration of each key.
 
     `cells` are identities of shape (n_columns, n_rows). Columns with levels are searched first.
     """
     recurs = np.array([1 < len(pd.unique(own)) < _MAX_DISTINCT * len(own) for own in cells])
-    order = np.argsort(~has_levels, kind="stable")
+    order = np.argsort(~is_category, kind="stable")
     searched = order[recurs[order]][:_MAX_COLUMNS].tolist()
     if len(searched) < 2:
         return {}

@@ -86,7 +86,7 @@ class Range(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        columns = np.flatnonzero(~sample.has_levels)
+        columns = np.flatnonzero(~sample.is_category)
         numbers = view.records.cells[sample.is_counted].T[columns]
         if sample.is_vector:
             # In a vector, a rarely used coordinate is no mistake, and nor is any sign.

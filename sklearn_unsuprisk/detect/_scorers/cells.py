@@ -24,7 +24,7 @@ class AllCellsScorer(Scorer):
 
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:
-        if sample.is_category is None:
+        if not sample.is_table:
             return 0.0
         # Distances say little of levels, so this stands in for them where no ratio can.
         levels_per_number = sample.is_category.sum() / (1 + np.sum(~sample.is_category))
