@@ -27,7 +27,3 @@ __all__ = [
     "importance_weights",
     "suggest_labels",
 ]
-
-# Saved models and skops' trusted types name only this module, so private ones are free to move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

@@ -86,7 +86,7 @@ def _odds_to_the_best(logits: np.ndarray) -> np.ndarray:
     return np.exp(by_class.clip(min=-5 * _RESCALED, out=by_class), out=by_class)
 
 
-def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def shrunk_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return offsets that meet the shares, but for what a sample misses them by luck.
 
     Exact offsets would force that luck on a sure model's rows, most of all with many classes.
@@ -101,7 +101,7 @@ def share_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     # With few rows a class, a lower slope lets the rows that are merely near a class count.
     if sureness * _ENOUGH_ROWS > n_rows / n_classes:
         softer = _SOFTER * logits + (1 - _SOFTER) * np.log(shares + 1 / n_rows)
-        return share_offsets(softer, shares) / _SOFTER
+        return shrunk_offsets(softer, shares) / _SOFTER
     return matching_offsets(logits, means + step * (shares - means))
 
 
@@ -114,7 +114,7 @@ def _means_and_sureness(logits: np.ndarray) -> tuple[np.ndarray, float]:
 
 def closest_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return offsets that meet the shares exactly, unless luck could only be undone by force."""
-    offsets = share_offsets(logits, shares)
+    offsets = shrunk_offsets(logits, shares)
     limits = _GENTLE * np.minimum(len(logits) * shares / _FEW_ROWS, 1) ** 2
     return offsets + matching_offsets(logits + offsets, shares).clip(-limits, limits)
 
@@ -124,24 +124,7 @@ def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) ->
     return logits if shares is None else logits + closest_offsets(logits[:n_population], shares)
 
 
-def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:
-    """Return the factor that turns scores into logits, if each class's scores are Gaussian."""
-    scores = clip_logits(logits)
-    scores = scores - scores.mean(0)
-    if not scores.any():
-        return 1.0
-    slope, total = 10 / spread_of(scores), np.sum(scores**2)
-    for _ in range(10):
-        members = softmax(slope * scores + matching_offsets(slope * scores, shares))
-        # A class's lead in its own score, over the variance within the classes.
-        means = members.T @ scores / (members.sum(0)[:, None] + 1e-9)
-        within = (total - members.sum(0) @ np.square(means).sum(1)) / len(scores)
-        lead = np.trace(means) / (len(shares) - 1)
-        slope = lead / (within / (len(shares) - 1) + 1e-3 * total / scores.size)
-    return float(np.clip(slope, 1e-6, 1e6))
-
-
-def shift_offsets(logits: np.ndarray, old: np.ndarray) -> np.ndarray:
+def label_shift_offsets(logits: np.ndarray, old: np.ndarray) -> np.ndarray:
     """Return the offsets that take logits from the `old` shares to the likeliest new ones.
 
     It is expectation-maximisation (Saerens and others, 2002), with one more row of the old

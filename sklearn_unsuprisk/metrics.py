@@ -11,7 +11,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_array
 
-from sklearn_unsuprisk._logits import shift_offsets
+from sklearn_unsuprisk._logits import label_shift_offsets
 from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._models.trained import copy_trained
 from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
@@ -192,7 +192,7 @@ def estimate_prior(
                 "the shares can't be estimated from the model. Label a random sample of X, and "
                 "pass the labels to assess_shift or PostTunedClassifier."
             )
-        shares = comparison.quantified.shares
+        shares = comparison.share_estimate.shares
     else:
         shares = _likeliest_shares(classifier, indexable(X)[0], training_p0)
     shares = shares.clip(min=0.002 / len(shares))
@@ -217,4 +217,4 @@ def _likeliest_shares(classifier: Any, X: Rows, training_p0: Prior | None) -> np
         )
     old = read_shares(training_p0, copy.classes, "training_p0").clip(min=1e-12)
     logits = copy.logits(X)
-    return old * np.exp(shift_offsets(logits, old))
+    return old * np.exp(label_shift_offsets(logits, old))

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 from support import many_blobs
 
-from sklearn_unsuprisk._logits import matching_offsets, mixture_slope
+from sklearn_unsuprisk._geometry.modes import mixture_slope
+from sklearn_unsuprisk._logits import matching_offsets
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -83,7 +83,7 @@ def outputs(model, rows):
     return [
         model.score_samples(rows),
         model.predict(rows),
-        np.array(model.history_[:, "train_loss"]),
+        np.array([epoch["train_loss"] for epoch in model.history_]),
     ]
 
 
@@ -92,11 +92,10 @@ def test_pickle_joblib_and_skops_round_trip(name, tmp_path):
     model, rows = BUILT_IN[name]()
     saved, generator = pickle.dumps(model), torch.get_rng_state()
     joblib.dump(model, tmp_path / "model")
-    public = f"sklearn_unsuprisk.{type(model).__name__}"
     for loaded in (
         pickle.loads(saved),
         joblib.load(tmp_path / "model", mmap_mode="r"),
-        skops.io.loads(skops.io.dumps(model), trusted=[public]),
+        skops.io.loads(skops.io.dumps(model), trusted=[type(model)]),
     ):
         for actual, expected in zip(outputs(loaded, rows), outputs(model, rows), strict=True):
             assert_array_equal(actual, expected)
@@ -105,7 +104,19 @@ def test_pickle_joblib_and_skops_round_trip(name, tmp_path):
     strings = {
         argument for _, argument, _ in pickletools.genops(saved) if isinstance(argument, str)
     }
-    assert not [s for s in strings if s.startswith(("torch", "skorch", "sklearn_unsuprisk."))]
+    modules = {s for s in strings if s.startswith(("torch", "skorch", "sklearn_unsuprisk."))}
+    assert modules == {type(model).__module__}
+
+
+def test_a_skops_file_of_format_2_loads_under_the_name_that_it_was_saved_with():
+    trusted = ["sklearn_unsuprisk.D3REOutlierDetector"]
+    model, rows, expected = skops.io.load(FOLDER / "detector-2.skops", trusted=trusted)
+    assert_allclose(model.score_samples(rows), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", sklearn_unsuprisk.__all__)
+def test_the_source_of_each_public_name_can_be_shown(name):
+    assert re.search(f"(class|def) {name}", inspect.getsource(getattr(sklearn_unsuprisk, name)))
 
 
 @pytest.mark.filterwarnings("ignore:p0=")  # the modules are untrained
@@ -195,6 +206,8 @@ def schema():
             found[name] = [field.name for field in dataclasses.fields(saved)]
         elif name not in ("Part", "PlainModule") and issubclass(saved, torch.nn.Module):
             found[name] = list(inspect.signature(saved).parameters)
+    # pickle finds these by their module.
+    found["modules"] = sorted(e.__module__ for e in estimators if isinstance(e, type))
     return {name: found[name] for name in sorted(found) if not name.startswith("Format")}
 
 

@@ -30,6 +30,11 @@ class Evidence(Part):
             log_odds = np.log(prior) + strength * np.nan_to_num(held_out)
         return cls(list(names), np.asarray(held_out, dtype=float), softmax(log_odds))
 
+    @classmethod
+    def only(cls, name: str) -> Evidence:
+        """Return the record of having had no alternative."""
+        return cls([name], np.full(1, np.nan), np.ones(1))
+
     def as_results(self) -> dict[str, Any]:
         """Return columns that `pandas.DataFrame` takes, as a search's `cv_results_` are."""
         return {"name": list(self.names), "held_out": self.held_out, "weight": self.weights}

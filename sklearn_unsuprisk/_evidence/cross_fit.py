@@ -8,6 +8,8 @@ from scipy import sparse
 
 from sklearn_unsuprisk._validation import Rows
 
+# The usual trade between a fit's time and how much smaller than the final one each fold's is.
+N_FOLDS = 5
 # A row that chance would bring up this often, or this share of the times that it occurs.
 _BY_CHANCE, _CHANCE_SHARE = 3, 0.25
 

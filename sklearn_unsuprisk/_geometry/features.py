@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_unsuprisk._geometry.graph import squared_distances
+from sklearn_unsuprisk._geometry.neighbors import squared_distances
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._validation import Rows

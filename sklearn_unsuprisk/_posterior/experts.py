@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_unsuprisk._geometry.gaussians import shared_head
+from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
@@ -55,7 +55,9 @@ def trees(problem: Problem) -> np.ndarray:
     worth = max(len(reference.codes) / max(2 * len(labeled), 1), 1)
     weights = np.r_[np.ones(len(reference.codes)), np.full(len(labeled), worth)]
     n_classes = problem.sample.n_classes
-    n_trees = _N_TREES_IN_A_FOLD if len(labeled) < len(problem.sample.drawn.labeled) else _N_TREES
+    n_trees = (
+        _N_TREES_IN_A_FOLD if len(labeled) < len(problem.sample.subsample.labeled) else _N_TREES
+    )
     votes = np.zeros((len(problem.codes), n_classes))
     for columns in (problem.sample.columns, problem.aligned[1]):
         rows = np.r_[reference.columns, columns[labeled]]
@@ -73,7 +75,9 @@ def groups(problem: Problem) -> np.ndarray:
 
 def ranks(problem: Problem) -> np.ndarray:
     """Kernel ridge regression on the labels alone, which compares rows much as trees do."""
-    kernel = problem.sample.rank_kernel[:, np.isin(problem.sample.drawn.labeled, problem.labeled)]
+    kernel = problem.sample.rank_kernel[
+        :, np.isin(problem.sample.subsample.labeled, problem.labeled)
+    ]
     gram = kernel[problem.labeled] + _RANKS_RIDGE * np.eye(kernel.shape[1])
     return problem.probabilities(_RANKS_GAIN * kernel @ np.linalg.solve(gram, problem.targets))
 
@@ -101,7 +105,7 @@ def mixture(problem: Problem, pseudo_labels: PseudoLabels) -> np.ndarray:
     """Gaussians with one covariance, after a few steps of expectation-maximisation."""
     members, rows = pseudo_labels.probabilities, problem.sample.features
     for _ in range(_MIXTURE_STEPS):
-        logits = shared_head(rows, members, _MIXTURE_RIDGE)(rows)
+        logits = Gaussians.tied(rows, members, _MIXTURE_RIDGE).head()(rows)
         proposed = problem.probabilities(logits)
         members = proposed.copy()
         members[problem.labeled] = problem.targets

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaln
 
-from sklearn_unsuprisk._logits import share_offsets, softmax
+from sklearn_unsuprisk._logits import shrunk_offsets, softmax
 from sklearn_unsuprisk._posterior.laplace import Prior
 from sklearn_unsuprisk._posterior.problem import Problem
 
@@ -29,7 +29,7 @@ class Hypothesis:
     offset_sd: float
     amplitude: float
     # Dirichlet pseudo-counts for each class, which hold unknown shares near equal.
-    evenness: float = 0.0
+    pseudo_count: float = 0.0
     # The sum of the weights: more than 1 if the model is less sure than it could be.
     slope: float = 1.0
     # The spread of a Gaussian process on the model's own scores.
@@ -64,16 +64,16 @@ class Hypothesis:
             return np.zeros(problem.sample.n_classes)
         if problem.is_frozen:
             return _SHARES_WORTH * problem.expected_shares + _PER_CLASS
-        return np.full(problem.sample.n_classes, self.evenness)
+        return np.full(problem.sample.n_classes, self.pseudo_count)
 
     def log_probability(self, problem: Problem) -> float:
         """Return its log probability, times the density of the given or the expected shares."""
         if problem.shares is not None:
             return np.log(self.probability) + log_density_of_shares(problem, self.pools)
         # The height of the Dirichlet density at its mode, relative to a flat one.
-        k, concentration = problem.sample.n_classes, 1 + self.evenness
+        k, concentration = problem.sample.n_classes, 1 + self.pseudo_count
         log_norm = gammaln(k * concentration) - k * gammaln(concentration) - gammaln(k)
-        return float(np.log(self.probability) + log_norm - self.evenness * k * np.log(k))
+        return float(np.log(self.probability) + log_norm - self.pseudo_count * k * np.log(k))
 
 
 # For a model that came trained. It is still right, or only the shares have moved; either way it
@@ -90,7 +90,13 @@ FROZEN = (
 # about equally common, or not, or lie far apart.
 _CLUSTERS_HELP = (
     Hypothesis(
-        1 / 3, pools=True, weight_sd=0.15, offset_sd=0.5, amplitude=0.7, evenness=20.0, slope=1.4
+        1 / 3,
+        pools=True,
+        weight_sd=0.15,
+        offset_sd=0.5,
+        amplitude=0.7,
+        pseudo_count=20.0,
+        slope=1.4,
     ),
     Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2),
     Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2, slope=2.0),
@@ -130,7 +136,7 @@ def log_density_of_shares(problem: Problem, has_drifted: bool) -> float:
         return 0.0
     shares, reference = problem.shares.clip(min=1e-6), problem.sample.reference
     logits = problem.base[: problem.sample.n_population]
-    offsets = share_offsets(logits, shares)
+    offsets = shrunk_offsets(logits, shares)
     probabilities = softmax(logits + offsets)
     # K offsets have K - 1 degrees of freedom.
     free = 1 - 1 / len(shares)

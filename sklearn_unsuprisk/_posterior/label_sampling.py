@@ -9,7 +9,7 @@ from scipy.stats import dirichlet_multinomial
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.likelihood import log_choose
 from sklearn_unsuprisk._posterior.problem import Problem
-from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._validation import UNLABELED
 
 LABEL_SAMPLINGS = {"auto", "random", "by_row", "by_class"}
@@ -17,7 +17,7 @@ LABEL_SAMPLINGS = {"auto", "random", "by_row", "by_class"}
 # The prior chance of each design.
 _RANDOM, _BY_SCORE, _BY_CLASS, _MISTAKES, _ALERTS_AND_REPORTS = 0.3, 0.15, 0.35, 0.1, 0.1
 # Numbers of labels by class are lopsided, uneven or near even, as Dirichlet concentrations.
-_EVENNESS = (1.0, 3.0, 30.0)
+_CONCENTRATIONS = (1.0, 3.0, 30.0)
 
 
 @dataclass
@@ -34,8 +34,8 @@ class Design:
 
 def designs(problem: Problem, label_sampling: str) -> list[Design]:
     """Return the designs that `label_sampling` allows, or none if there are no labels."""
-    drawn, logits = problem.sample.drawn, problem.base
-    labels, n_classes = drawn.codes[drawn.labeled], logits.shape[1]
+    subsample, logits = problem.sample.subsample, problem.base
+    labels, n_classes = subsample.codes[subsample.labeled], logits.shape[1]
     classes = np.broadcast_to(np.arange(n_classes), logits.shape)
     if not len(labels):
         return []
@@ -46,13 +46,15 @@ def designs(problem: Problem, label_sampling: str) -> list[Design]:
     found = [Design("by_class", np.log(_BY_CLASS) + _log_chosen_counts(counts), classes)]
     random, by_score = np.log(_RANDOM), np.log(_BY_SCORE)
     if problem.is_frozen:  # only then can its scores have played a part
-        cut = ScoreCut.fit(drawn, _model_scores(logits))
+        cut = ScoreCut.fit(subsample, _model_scores(logits))
         by_score += cut.log_bayes_factor
-        found += [*_complaints(drawn, logits), _alerts_and_reports(drawn, cut, classes)]
+        found += [*_complaints(subsample, logits), _alerts_and_reports(subsample, cut, classes)]
     if label_sampling == "by_class":
         return found
     # Picking by the rows alone leaves p(y | x) as it is, so one fit serves both of these names.
-    by_column = np.log(_BY_SCORE) + ScoreCut.fit(drawn, _oddest_columns(problem)).log_bayes_factor
+    by_column = (
+        np.log(_BY_SCORE) + ScoreCut.fit(subsample, _oddest_columns(problem)).log_bayes_factor
+    )
     by_column -= np.log(problem.sample.columns.shape[1])
     name = "random" if random >= max(by_score, by_column) else "by_row"
     return [Design(name, np.logaddexp(random, by_score), 0 * classes), *found]
@@ -72,11 +74,11 @@ def _oddest_columns(problem: Problem) -> np.ndarray:
     return np.outer([1, -1], columns[:, leads.argmax()])
 
 
-def _complaints(drawn: Drawn, logits: np.ndarray) -> list[Design]:
+def _complaints(subsample: Subsample, logits: np.ndarray) -> list[Design]:
     """Rows are picked for being the model's mistakes: any, or one kind such as false alarms."""
-    classes, labels = np.arange(logits.shape[1]), drawn.codes[drawn.labeled]
+    classes, labels = np.arange(logits.shape[1]), subsample.codes[subsample.labeled]
     is_mistake = classes != logits.argmax(1, keepdims=True)
-    commonest = np.bincount(labels, is_mistake[drawn.labeled, labels]).argmax()
+    commonest = np.bincount(labels, is_mistake[subsample.labeled, labels]).argmax()
     is_of_kind = is_mistake & (classes == commonest)
     log_prior = np.log(_MISTAKES / (len(labels) + 1))
     return [
@@ -85,9 +87,9 @@ def _complaints(drawn: Drawn, logits: np.ndarray) -> list[Design]:
     ]
 
 
-def _alerts_and_reports(drawn: Drawn, cut: ScoreCut, classes: np.ndarray) -> Design:
+def _alerts_and_reports(subsample: Subsample, cut: ScoreCut, classes: np.ndarray) -> Design:
     """Rows above the cut are one stratum, and the others were reported by class."""
-    n_reports, n_classes = np.sum(~cut.is_above[drawn.labeled]), classes.shape[1]
+    n_reports, n_classes = np.sum(~cut.is_above[subsample.labeled]), classes.shape[1]
     any_counts = -log_choose(n_reports + n_classes - 1, n_classes - 1)
     log_prior = float(np.log(_ALERTS_AND_REPORTS) + cut.log_prior + any_counts)
     return Design("by_class", log_prior, np.where(cut.is_above[:, None], n_classes, classes))
@@ -95,8 +97,10 @@ def _alerts_and_reports(drawn: Drawn, cut: ScoreCut, classes: np.ndarray) -> Des
 
 def _log_chosen_counts(counts: np.ndarray) -> float:
     """Return the chance that someone who picks by class takes these numbers."""
-    chances = [_log_dirichlet_multinomial(counts, concentration) for concentration in _EVENNESS]
-    return float(logsumexp(chances, b=1 / len(_EVENNESS)))
+    chances = [
+        _log_dirichlet_multinomial(counts, concentration) for concentration in _CONCENTRATIONS
+    ]
+    return float(logsumexp(chances, b=1 / len(_CONCENTRATIONS)))
 
 
 def _log_dirichlet_multinomial(counts: np.ndarray, concentration: float) -> float:
@@ -115,13 +119,16 @@ class ScoreCut:
     log_prior: float
 
     @classmethod
-    def fit(cls, drawn: Drawn, scores: np.ndarray) -> ScoreCut:
+    def fit(cls, subsample: Subsample, scores: np.ndarray) -> ScoreCut:
         """Try every cut of each row of `scores`."""
         order = np.argsort(-scores, axis=1, kind="stable")
         sorted_scores = np.take_along_axis(scores, order, axis=1)
-        weights = drawn.weights / drawn.weights[drawn.labeled[0]]
-        n_above, n_picked = weights[order].cumsum(1), (drawn.codes != UNLABELED)[order].cumsum(1)
-        n_rows, n_labels = n_above[:, -1:], len(drawn.labeled)
+        weights = subsample.weights / subsample.weights[subsample.labeled[0]]
+        n_above, n_picked = (
+            weights[order].cumsum(1),
+            (subsample.codes != UNLABELED)[order].cumsum(1),
+        )
+        n_rows, n_labels = n_above[:, -1:], len(subsample.labeled)
 
         # Every order of magnitude is as likely for the number of rows above, and ties stay whole.
         prior = weights[order] / n_above * (np.diff(sorted_scores, append=-np.inf) < 0)

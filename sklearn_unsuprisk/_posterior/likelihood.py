@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import digamma, gammaln, rel_entr
 
-from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._validation import UNLABELED
 
 # This many unlabeled rows stand for all, in the classes' and the strata's sizes.
@@ -45,11 +45,11 @@ class StratifiedLikelihood(Likelihood):
     population. `pseudo_counts` put a Dirichlet prior on the shares.
     """
 
-    def __init__(self, drawn: Drawn, strata: np.ndarray, pseudo_counts: np.ndarray) -> None:
-        super().__init__(drawn.codes)
-        labeled, is_unlabeled = self.rows, drawn.codes == UNLABELED
+    def __init__(self, subsample: Subsample, strata: np.ndarray, pseudo_counts: np.ndarray) -> None:
+        super().__init__(subsample.codes)
+        labeled, is_unlabeled = self.rows, subsample.codes == UNLABELED
         unlabeled = np.flatnonzero(is_unlabeled)[:_N_UNLABELED]
-        n_unlabeled = drawn.weights[is_unlabeled].sum() / drawn.weights[labeled[0]]
+        n_unlabeled = subsample.weights[is_unlabeled].sum() / subsample.weights[labeled[0]]
         self.weight = n_unlabeled / max(len(unlabeled), 1)
         self.rows, self.pseudo_counts = np.r_[labeled, unlabeled], pseudo_counts
         self.row_shares = np.repeat([1, self.weight], [len(labeled), len(unlabeled)])
@@ -105,9 +105,13 @@ class ConditionalLikelihood(StratifiedLikelihood):
     """
 
     def __init__(
-        self, drawn: Drawn, strata: np.ndarray, pseudo_counts: np.ndarray, fixed: np.ndarray | None
+        self,
+        subsample: Subsample,
+        strata: np.ndarray,
+        pseudo_counts: np.ndarray,
+        fixed: np.ndarray | None,
     ) -> None:
-        super().__init__(drawn, strata, pseudo_counts)
+        super().__init__(subsample, strata, pseudo_counts)
         flat = np.full((len(self.rows), strata.shape[1]), 1 / strata.shape[1])
         explanations = [flat] if fixed is None else [flat, fixed[self.rows] + 1e-12]
         joint = super()._of_labels

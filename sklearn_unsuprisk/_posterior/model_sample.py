@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.logged import logged_names
-from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Reference, Sample
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Reference, Sample, Subsample
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
 from sklearn_unsuprisk._table.kinds import ColumnKinds
@@ -40,7 +40,7 @@ class ModelSample:
         cls,
         model: Tunable,
         inputs: Rows,
-        drawn: Drawn,
+        subsample: Subsample,
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
     ) -> ModelSample:
@@ -52,7 +52,7 @@ class ModelSample:
         cells = table.read(rows)
         space = RowSpace.fit(table, cells, rng)
         columns = space.columns(cells)
-        sample = Sample(drawn, columns, space.coordinates(columns), logits.shape[1])
+        sample = Sample(subsample, columns, space.coordinates(columns), logits.shape[1])
         return cls(model, inputs, logits, space, sample, reads_logits)
 
     @cached_property

@@ -144,7 +144,7 @@ def fit_posterior(problem: Problem, make_problem: MakeProblem, label_sampling: s
     if problem.shares is not None and candidates:
         # Shares are either met or ignored, since a compromise would be neither.
         # Someone who gave them didn't expect even ones.
-        uneven = [replace(hypothesis, evenness=0.0) for hypothesis in hypotheses]
+        uneven = [replace(hypothesis, pseudo_count=0.0) for hypothesis in hypotheses]
         without_shares = average(replace(problem, shares=None), proposals, uneven, candidates)
         log_odds = np.log(_WRONG_SHARES) + log_density_of_shares(problem, has_drifted=True)
         if without_shares.log_evidence + log_odds > posterior.log_evidence:
@@ -187,8 +187,8 @@ def _from_prior(problem: Problem, proposals: Proposals, hypothesis: Hypothesis) 
 def _from_labels(
     problem: Problem, proposals: Proposals, hypothesis: Hypothesis, design: Design
 ) -> Component:
-    prior, drawn = hypothesis.prior(problem, len(proposals.names)), problem.sample.drawn
-    settings = drawn, design.strata, hypothesis.pseudo_counts(problem)
+    prior, subsample = hypothesis.prior(problem, len(proposals.names)), problem.sample.subsample
+    settings = subsample, design.strata, hypothesis.pseudo_counts(problem)
     if problem.is_frozen and not hypothesis.pools:
         likelihood = StratifiedLikelihood(*settings)
     else:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_unsuprisk._geometry.gaussians import whitening
+from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
-from sklearn_unsuprisk._logits import matched, mixture_slope, softmax, spread_of
+from sklearn_unsuprisk._geometry.modes import mixture_slope
+from sklearn_unsuprisk._logits import matched, softmax, spread_of
 from sklearn_unsuprisk._posterior.kernel import score_basis
 from sklearn_unsuprisk._posterior.sample import Sample
 from sklearn_unsuprisk._training.trainer import Trainer
@@ -119,5 +120,6 @@ class PseudoLabels:
         if graph is None:
             # Discount the directions along which rows of one class differ.
             ridge = _RIDGE_PER_COMPONENT * features.shape[1]
-            graph = NeighborGraph(features @ whitening(features, probabilities, ridge))
+            whitening = Gaussians.tied(features, probabilities, ridge).whitening()
+            graph = NeighborGraph(features @ whitening)
         return cls(probabilities, found if problem.shares is None else problem.shares, graph)

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups
+from sklearn_unsuprisk._evidence.cross_fit import (
+    N_FOLDS,
+    assign_folds,
+    duplicate_groups,
+    out_of_fold,
+)
 from sklearn_unsuprisk._logits import centred, floored_logits
 from sklearn_unsuprisk._posterior.experts import EXPERTS, SMOOTHERS, Expert, spreading
 from sklearn_unsuprisk._posterior.hypotheses import OFFSET_ROOM
@@ -14,7 +19,8 @@ from sklearn_unsuprisk._posterior.likelihood import Likelihood
 from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 from sklearn_unsuprisk._validation import UNLABELED
 
-_N_FOLDS = 5
+# The fold of the labels that a base can't do without.
+_NEVER_HELD_OUT = -1
 # No expert may rule a class out.
 _FLOOR = 0.02
 # Experts that agree are surer together than each alone.
@@ -57,16 +63,23 @@ def propose(problem: Problem, make_problem: MakeProblem) -> Proposals:
     found = _run(problem, experts, {})
     fixed = {e.name: found[e.name] for e in experts if problem.is_frozen and not e.uses_labels}
     logits = np.array(list(found.values()))
-    held_out, tested = logits.copy(), problem.labeled[:0]
-    held_out[:, problem.labeled] = 0
-    for rows in _label_folds(problem):
-        visible = problem.codes.copy()
+    labeled, held_out = problem.labeled, logits.copy()
+    if not len(labeled):
+        return Proposals(list(found), logits, held_out, labeled)
+    folds = _label_folds(problem)
+
+    def fit_and_score(_: np.ndarray, test: np.ndarray) -> np.ndarray:
+        rows, visible = labeled[test], problem.codes.copy()
         visible[rows] = UNLABELED
-        if (trial := make_problem(visible)) is not None:
-            trial = replace(trial, trainer=problem.trainer.unobserved())
-            held_out[:, rows] = [part[rows] for part in _run(trial, experts, fixed).values()]
-            tested = np.r_[tested, rows]
-    return Proposals(list(found), logits, held_out, tested)
+        trial = None if folds[test[0]] == _NEVER_HELD_OUT else make_problem(visible)
+        if trial is None:
+            return np.full((len(rows), len(found), problem.sample.n_classes), np.nan)
+        trial = replace(trial, trainer=problem.trainer.unobserved())
+        return np.stack([own[rows] for own in _run(trial, experts, fixed).values()], axis=1)
+
+    by_label = out_of_fold(fit_and_score, folds)
+    held_out[:, labeled] = np.nan_to_num(by_label).swapaxes(0, 1)
+    return Proposals(list(found), logits, held_out, labeled[~np.isnan(by_label[:, 0, 0])])
 
 
 def _run(
@@ -108,17 +121,15 @@ def _start(problem: Problem, experts: np.ndarray) -> np.ndarray:
     return floored_logits(problem.probabilities(logits), _FLOOR)
 
 
-def _label_folds(problem: Problem) -> list[np.ndarray]:
-    """Return folds of the labeled rows. A base that is trained on them keeps every class."""
+def _label_folds(problem: Problem) -> np.ndarray:
+    """Return each labeled row's fold. A base that is trained on them keeps every class."""
     labeled, codes = problem.labeled, problem.codes[problem.labeled]
-    if not len(labeled):
-        return []
     groups = duplicate_groups(problem.sample.features[labeled])
     if groups.max() < len(groups) / 3:  # rows that repeat this often are values, not copies
         groups = np.arange(len(groups))
     # A fold that takes from some classes only would find each of them made less likely.
-    n_folds = _N_FOLDS if problem.is_frozen else np.clip(np.bincount(codes).max(), 2, _N_FOLDS)
+    n_folds = N_FOLDS if problem.is_frozen else np.clip(np.bincount(codes).max(), 2, N_FOLDS)
     folds = assign_folds(groups, codes, int(n_folds))
     n_folds_of_class = np.bincount(np.unique(np.c_[codes, folds], axis=0)[:, 0])
     can_leave = problem.is_frozen | (n_folds_of_class[codes] > 1)
-    return [labeled[can_leave & (folds == fold)] for fold in np.unique(folds[can_leave])]
+    return np.where(can_leave, folds, _NEVER_HELD_OUT)

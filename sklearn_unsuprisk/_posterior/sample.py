@@ -17,7 +17,7 @@ SAMPLE_ROWS = 2500
 
 
 @dataclass
-class Drawn:
+class Subsample:
     """Shuffled row numbers of X. The sample is a uniform draw, followed by more labeled rows."""
 
     rows: np.ndarray
@@ -31,7 +31,7 @@ class Drawn:
     others: np.ndarray
 
     @classmethod
-    def of(cls, codes: np.ndarray, limit: int, rng: np.random.Generator) -> Drawn:
+    def of(cls, codes: np.ndarray, limit: int, rng: np.random.Generator) -> Subsample:
         """Draw at most `limit` rows uniformly, and add labeled ones."""
         population, others = np.split(sample_rows(len(codes), limit, rng), [SAMPLE_ROWS])
         is_labeled = codes != UNLABELED
@@ -65,7 +65,7 @@ class Reference:
 class Sample:
     """Where the drawn rows lie."""
 
-    drawn: Drawn
+    subsample: Subsample
     # Encoded columns, and their main components.
     columns: np.ndarray
     features: np.ndarray
@@ -77,7 +77,7 @@ class Sample:
     @property
     def n_population(self) -> int:
         """How many of the first rows the shares describe."""
-        return self.drawn.n_population
+        return self.subsample.n_population
 
     @cached_property
     def graph(self) -> NeighborGraph:
@@ -87,12 +87,12 @@ class Sample:
     @cached_property
     def basis(self) -> np.ndarray:
         """Functions whose sum, with standard normal weights, is the Gaussian process."""
-        return kernel_basis(self.columns, self.graph, self.drawn.labeled, self.n_classes)
+        return kernel_basis(self.columns, self.graph, self.subsample.labeled, self.n_classes)
 
     @cached_property
     def unexplained_variance(self) -> np.ndarray:
         """What `basis` lacks of the process's variance, which is most far from any label."""
-        explained, labeled = np.square(self.basis).sum(1), self.drawn.labeled
+        explained, labeled = np.square(self.basis).sum(1), self.subsample.labeled
         lacking = (explained[labeled].sum() / max(len(labeled), 1) - explained).clip(min=0)
         lacking[labeled] = 0
         return lacking
@@ -100,4 +100,4 @@ class Sample:
     @cached_property
     def rank_kernel(self) -> np.ndarray:
         """Each row's likeness to each labeled one, plus a constant for an intercept."""
-        return rank_kernel(self.columns, self.drawn.labeled, gamma=1.0) + 0.3
+        return rank_kernel(self.columns, self.subsample.labeled, gamma=1.0) + 0.3

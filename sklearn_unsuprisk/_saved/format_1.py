@@ -48,7 +48,9 @@ def migrate(estimator: Any, saved: State) -> State:
         state["_table"] = None if shape is None else Table(shape)
         for base in type(estimator).__mro__:
             _MIGRATIONS.get(base.__name__, lambda state: None)(state)
-    fitted = {name: state.pop(name) for name in estimator._schema if name in state}
+    # The text detector's last two have since become one part.
+    schema = {*estimator._schema, "_weights", "_evidence"}
+    fitted = {name: state.pop(name) for name in schema if name in state}
     del state["parameters"]
     return {"parameters": parameters, "fitted": to_plain(fitted), "others": to_plain(state)}
 

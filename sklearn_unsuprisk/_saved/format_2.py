@@ -1,6 +1,7 @@
 """Read models of format 2. Nothing imports this module; it is loaded when such a model is.
 
-Its detectors had five row scorers in place of the cell model. They live on here, only to score.
+Its table detectors had five row scorers in place of the cell model, and its text detectors a
+linear blend. They live on here, only to score.
 """
 
 from dataclasses import dataclass, replace
@@ -54,6 +55,10 @@ def migrate(estimator: Any, saved: State) -> State:
             fitted |= _FITTED.get(base.__name__, {})
     if "_score" in fitted:
         fitted = _detector(renamed(fitted, _REPLACED, "Format2"))
+    if "_weights" in fitted:
+        fitted["_blend"] = to_plain(
+            Format2TextBlend(fitted.pop("_weights"), fitted.pop("_evidence"))
+        )
     return saved | {"parameters": parameters, "fitted": fitted}
 
 
@@ -66,6 +71,18 @@ def _detector(fitted: State) -> State:
         "_texts": [],
         "inlier_sampling_": "random",
     }
+
+
+@dataclass
+class Format2TextBlend(Part):
+    """Stands in for the text detector's `Blend`: a weight for each scorer, and then a bias."""
+
+    weights: np.ndarray
+    evidence: Evidence
+
+    def __call__(self, terms: np.ndarray) -> np.ndarray:
+        """Return scores that are higher for normal texts."""
+        return self.weights[-1] - self.weights[:-1] @ terms
 
 
 @dataclass
@@ -193,7 +210,7 @@ class Format2Score(Part):
 
     def _expected(self, row: np.ndarray, column: int, seen: Rows) -> Any:
         values = (seen if seen.ndim == 2 else seen.reshape(len(seen), -1))[:, [column]]
-        is_category = bool(self.table.columns and self.table.is_category[column])
+        is_category = self.table.is_category[column]
         candidates = _candidates(flatten(values).ravel(), is_category)
         trials = np.tile(row, (len(candidates), 1))
         trials[:, column] = candidates

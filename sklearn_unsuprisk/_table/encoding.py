@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.vectors import LARGEST
 
 # A Gaussian column spans about this many deviations. A column that is mostly constant,
 # such as a corner pixel or a rare flag, is scaled by its span so that it isn't blown up.
@@ -15,8 +16,6 @@ _SPAN_IN_DEVIATIONS = 6.5
 _MAX_LEVELS = 64
 # Unlike any level's key.
 GAP_KEY = -np.pi
-# Far beyond any measurement, and small enough to square in float32.
-_LARGEST = 1e12
 
 
 @dataclass
@@ -52,7 +51,7 @@ class Encoder(Part):
         return np.r_[self.numbers, self.numbers[self.gapped], self.categories.repeat(widths)]
 
     def __call__(
-        self, cells: np.ndarray, limit: float = _LARGEST, order: Literal["C", "F"] = "C"
+        self, cells: np.ndarray, limit: float = LARGEST, order: Literal["C", "F"] = "C"
     ) -> np.ndarray:
         """Return the encoded rows, with scaled numbers clipped at `limit`."""
         n_numbers = len(self.numbers)

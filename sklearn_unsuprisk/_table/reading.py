@@ -1,5 +1,6 @@
 """Read any table into cells: one float64 for each row and typed column."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,13 +115,18 @@ class Table(Part):
 
     @cached_property
     def is_category(self) -> np.ndarray:
-        """Whether each kept column holds keys of levels."""
-        return np.array([c.kind in (CATEGORY, ONE_HOT) for c in self.kept], dtype=bool)
+        """Whether each cell of a flattened row holds the key of a level."""
+        return self._is_of_kind(CATEGORY, ONE_HOT)
 
     @cached_property
     def is_date(self) -> np.ndarray:
-        """Whether each kept column holds dates."""
-        return np.array([column.kind == DATE for column in self.kept], dtype=bool)
+        """Whether each cell of a flattened row holds a date."""
+        return self._is_of_kind(DATE)
+
+    def _is_of_kind(self, *wanted: str) -> np.ndarray:
+        if self.columns is None:
+            return np.zeros(math.prod(self.row_shape), dtype=bool)
+        return np.array([column.kind in wanted for column in self.kept], dtype=bool)
 
     @cached_property
     def recorded(self) -> list[Column]:

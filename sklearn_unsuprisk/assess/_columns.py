@@ -48,7 +48,7 @@ class Columns:
         cls,
         old: Rows,
         new: Rows,
-        seen: ModelSample,
+        model_sample: ModelSample,
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
     ) -> Columns:
@@ -59,8 +59,11 @@ class Columns:
         compared = slice(SAMPLE_ROWS)
         table = table_of(old, column_kinds and kinds_among(column_kinds, column_names(old)))
         if table is None or (table.columns is None and len(table.row_shape) > 1):
-            cells = [seen.cells(seen.model.inputs(X)) for X in (take_rows(old, compared), new)]
-            return cls._encoded(None, cells, seen.space.table, rng)
+            cells = [
+                model_sample.cells(model_sample.model.inputs(X))
+                for X in (take_rows(old, compared), new)
+            ]
+            return cls._encoded(None, cells, model_sample.space.table, rng)
         old, new = _shared_columns(old, new)
         kinds = shared_kinds(old, new, kinds_among(column_kinds, column_names(old)))
         table = Table.fit(old, kinds)

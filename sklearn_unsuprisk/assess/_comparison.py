@@ -8,15 +8,15 @@ from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk.assess._columns import Columns
-from sklearn_unsuprisk.assess._deployment import MAX_ROWS, Answers, Deployment
-from sklearn_unsuprisk.assess._quantify import Quantified, quantify
-from sklearn_unsuprisk.assess._stand_in import StandIn, stand_in
+from sklearn_unsuprisk.assess._deployment import MAX_ROWS, Deployment, Predictions
+from sklearn_unsuprisk.assess._quantify import ShareEstimate, quantify
+from sklearn_unsuprisk.assess._surrogate import Surrogate, fit_surrogate
 from sklearn_unsuprisk.assess._two_sample import Difference, scores_differ
 
 _MIN_ROWS = 20
 # Drift beyond the shares counts from this p-value.
 _LEVEL = 0.005
-# A model with under this part of the stand-in's errors may have been trained on the reference.
+# A model with under this part of the surrogate's errors may have been trained on the reference.
 _SUSPECT_ERRORS = 0.7
 
 
@@ -25,7 +25,7 @@ class Comparison:
 
     def __init__(self, deployment: Deployment, is_held_out: bool = False) -> None:
         assert deployment.reference is not None
-        (X_old, codes), drawn, rng = deployment.reference, deployment.drawn, deployment.rng
+        (X_old, codes), subsample, rng = deployment.reference, deployment.subsample, deployment.rng
         n_rows = min(count_rows(deployment.X), len(codes))
         if n_rows < _MIN_ROWS:
             raise ValueError(
@@ -37,49 +37,49 @@ class Comparison:
         self.deployment, n_classes = deployment, len(deployment.classes)
         self.old_shares = np.bincount(codes, minlength=n_classes) / len(codes)
         rows = sample_rows(len(codes), MAX_ROWS, rng)
-        self.old_codes, self.old = codes[rows], deployment.answers(take_rows(X_old, rows))
+        self.old_codes, self.old = codes[rows], deployment.predictions(take_rows(X_old, rows))
         self.columns = Columns.of(
             take_rows(X_old, rows),
-            take_rows(deployment.X, drawn.rows[: drawn.n_population]),
-            deployment.seen,
+            take_rows(deployment.X, subsample.rows[: subsample.n_population]),
+            deployment.model_sample,
             deployment.column_kinds,
             rng,
         )
         self.changes = self.columns.changes()
         self.difference = self.columns.samples.compare(rng)
 
-        new_logits = deployment.seen.logits[: drawn.n_population]
-        if len(drawn.others):
-            others = deployment.answers(take_rows(deployment.X, drawn.others))
+        new_logits = deployment.model_sample.logits[: subsample.n_population]
+        if len(subsample.others):
+            others = deployment.predictions(take_rows(deployment.X, subsample.others))
             new_logits = np.r_[new_logits, others.logits]
-        self.quantified = quantify(self.old.logits, self.old_codes, new_logits, rng)
+        self.share_estimate = quantify(self.old.logits, self.old_codes, new_logits, rng)
         self.beyond_shares = self._beyond_shares()
         self.has_seen_reference = not is_held_out and self._has_seen_reference(new_logits)
         if self.has_seen_reference:
-            self.quantified = self.by_stand_in
+            self.share_estimate = self.by_surrogate
             self.beyond_shares = self._beyond_shares()
 
     @cached_property
-    def stand_in(self) -> StandIn:
+    def surrogate(self) -> Surrogate:
         """The logits of a classifier that is surely held out, and owes nothing to the model."""
         codes, rng = self.old_codes[:SAMPLE_ROWS], self.deployment.rng
-        columns = self.columns.without(self.deployment.seen.logged, rng)
-        return stand_in(columns, codes, len(self.old_shares), rng)
+        columns = self.columns.without(self.deployment.model_sample.logged, rng)
+        return fit_surrogate(columns, codes, len(self.old_shares), rng)
 
     @property
     def is_suspect(self) -> bool:
         """Whether there is any sign that the model was trained on the reference."""
-        return not self.is_held_out and (self.has_seen_reference or self.leads_stand_in)
+        return not self.is_held_out and (self.has_seen_reference or self.leads_surrogate)
 
     @cached_property
-    def by_stand_in(self) -> Quantified:
-        """The new shares as the stand-in sees them."""
+    def by_surrogate(self) -> ShareEstimate:
+        """The new shares as the surrogate sees them."""
         codes = self.old_codes[:SAMPLE_ROWS]
-        return quantify(self.stand_in.old, codes, self.stand_in.new, self.deployment.rng)
+        return quantify(self.surrogate.old, codes, self.surrogate.new, self.deployment.rng)
 
     def _beyond_shares(self) -> Difference:
         """Compare the new rows with the old ones in the new shares."""
-        codes, found = self.old_codes[:SAMPLE_ROWS], self.quantified
+        codes, found = self.old_codes[:SAMPLE_ROWS], self.share_estimate
         shares = np.r_[found.shares[None], found.draws]
         weights = shares[:, codes] / np.bincount(codes)[codes]
         found_anew = self.columns.samples.compare(self.deployment.rng, weights)
@@ -93,18 +93,21 @@ class Comparison:
         """
         codes = self.old_codes
         error = np.mean(self.old.predicted != codes)
-        if self.leads_stand_in and error == 0:
+        if self.leads_surrogate and error == 0:
             return True
         if self.shares_explain:
-            weights = (self.quantified.shares + 1e-9)[codes] / np.bincount(codes)[codes]
+            weights = (self.share_estimate.shares + 1e-9)[codes] / np.bincount(codes)[codes]
             return scores_differ(self.old.logits, new_logits, weights)
-        return bool(10 * error + 5 / len(self.stand_in.old) < 1 - self.stand_in_accuracy)
+        return bool(10 * error + 5 / len(self.surrogate.old) < 1 - self.surrogate_accuracy)
 
     @property
-    def leads_stand_in(self) -> bool:
-        """Whether it is clearly better on the reference than the stand-in."""
+    def leads_surrogate(self) -> bool:
+        """Whether it is clearly better on the reference than the surrogate."""
         codes = self.old_codes[:SAMPLE_ROWS]
-        own, other = self.old.predicted[:SAMPLE_ROWS] != codes, self.stand_in.old.argmax(1) != codes
+        own, other = (
+            self.old.predicted[:SAMPLE_ROWS] != codes,
+            self.surrogate.old.argmax(1) != codes,
+        )
         is_sure = other.sum() - own.sum() > 3 * np.sqrt(np.sum(own != other))  # McNemar's test
         return bool(is_sure and own.mean() < _SUSPECT_ERRORS * other.mean())
 
@@ -114,16 +117,16 @@ class Comparison:
         return np.bincount(self.old_codes, minlength=len(self.old_shares))
 
     @property
-    def stand_in_accuracy(self) -> float:
-        """The accuracy of the stand-in on old rows that it didn't see."""
-        return float(np.mean(self.stand_in.old.argmax(1) == self.old_codes[:SAMPLE_ROWS]))
+    def surrogate_accuracy(self) -> float:
+        """The accuracy of the surrogate on old rows that it didn't see."""
+        return float(np.mean(self.surrogate.old.argmax(1) == self.old_codes[:SAMPLE_ROWS]))
 
     @property
-    def held_out(self) -> tuple[Answers, np.ndarray]:
-        """Answers for old rows that weren't trained on, and those rows' classes."""
+    def held_out(self) -> tuple[Predictions, np.ndarray]:
+        """Predictions for old rows that weren't trained on, and those rows' classes."""
         if self.has_seen_reference:
-            logits = self.stand_in.old
-            return Answers(logits.argmax(1), logits), self.old_codes[:SAMPLE_ROWS]
+            logits = self.surrogate.old
+            return Predictions(logits.argmax(1), logits), self.old_codes[:SAMPLE_ROWS]
         return self.old, self.old_codes
 
     @property

@@ -11,7 +11,7 @@ from sklearn_unsuprisk._models.trained import copy_trained
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.proposals import Proposals, propose
-from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import kinds_of_inputs
@@ -22,7 +22,7 @@ MAX_ROWS = 20_000
 
 
 @dataclass
-class Answers:
+class Predictions:
     """A model's class numbers and logits for some rows."""
 
     predicted: np.ndarray
@@ -50,16 +50,16 @@ class Deployment:
         copy = copy_trained(model, self.X, np.array(list(labels)))
         self.model, self.classes = copy.view(), copy.classes
         self.codes = encode_labels(y, unlabeled_label, count_rows(self.X), self.classes)[1]
-        self.drawn = Drawn.of(self.codes, MAX_ROWS, self.rng)
-        rows, self.column_kinds = take_rows(self.X, self.drawn.rows), column_kinds
+        self.subsample = Subsample.of(self.codes, MAX_ROWS, self.rng)
+        rows, self.column_kinds = take_rows(self.X, self.subsample.rows), column_kinds
         inputs = self.model.inputs(rows)
         kinds = kinds_of_inputs(column_kinds, rows, inputs)
-        self.seen = ModelSample.of(self.model, inputs, self.drawn, kinds, self.rng)
+        self.model_sample = ModelSample.of(self.model, inputs, self.subsample, kinds, self.rng)
         self.reference = None if reference is None else read_reference(reference, self.classes)
         if self.reference is not None:
-            self.seen.refer_to(*self.reference, self.rng)
+            self.model_sample.refer_to(*self.reference, self.rng)
 
-    def answers(self, X: Rows) -> Answers:
+    def predictions(self, X: Rows) -> Predictions:
         """Run the model on some rows."""
 
         def both(inputs: Rows) -> np.ndarray:
@@ -67,13 +67,15 @@ class Deployment:
             return np.c_[self.model.predicted(inputs, logits), logits]
 
         found = self.model.map_inputs(both, X)
-        return Answers(found[:, 0].astype(int), found[:, 1:])
+        return Predictions(found[:, 0].astype(int), found[:, 1:])
 
     def problem(self) -> Problem:
         """Set the problem up for the posterior, with the model as it is."""
-        seen, trainer = self.seen, Trainer(torch.device("cpu"), self.rng)
+        model_sample, trainer = self.model_sample, Trainer(torch.device("cpu"), self.rng)
         settings = self.model.gives_log_odds, True, "hinge", trainer
-        return Problem(seen.sample, self.drawn.codes, None, seen.logits, *settings)
+        return Problem(
+            model_sample.sample, self.subsample.codes, None, model_sample.logits, *settings
+        )
 
 
 def frozen_proposals(problem: Problem) -> Proposals:

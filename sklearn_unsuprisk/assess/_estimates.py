@@ -26,13 +26,13 @@ _PLAUSIBLE = 0.1
 _ANY_SLOPE = Hypothesis(
     0.05, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=0.0, curve_sd=1.0
 )
-CALM = (
+WITHOUT_DRIFT = (
     _ANY_SLOPE,
     Hypothesis(0.75, pools=False, weight_sd=0.1, offset_sd=0.15, amplitude=0.0, curve_sd=0.25),
     Hypothesis(0.1, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
     Hypothesis(0.1, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
 )
-DRIFTED = (
+UNDER_DRIFT = (
     _ANY_SLOPE,
     Hypothesis(0.1, pools=False, weight_sd=0.3, offset_sd=0.5, amplitude=0.0, curve_sd=0.5),
     Hypothesis(0.25, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
@@ -81,8 +81,12 @@ class MetricEstimator:
     def __init__(self, comparison: Comparison, positive: int | None) -> None:
         self.comparison, self.positive = comparison, positive
         self.deployment = deployment = comparison.deployment
-        self.drawn, self.rng, seen = deployment.drawn, deployment.rng, deployment.seen
-        self.metrics_of = WeightedMetrics(seen.predicted, seen.logits, positive)
+        self.subsample, self.rng, model_sample = (
+            deployment.subsample,
+            deployment.rng,
+            deployment.model_sample,
+        )
+        self.metrics_of = WeightedMetrics(model_sample.predicted, model_sample.logits, positive)
         self.n_classes = len(deployment.classes)
         # Many classes make each draw slower, and their averages steadier.
         self.n_draws = int(np.clip(4000 / self.n_classes, 60, 300))
@@ -91,16 +95,16 @@ class MetricEstimator:
         """Return the figures on the reference."""
         shares = self.comparison.old_shares
         n_old = len(self.comparison.old_codes)
-        drawn = self.rng.dirichlet(n_old * shares + 1e-9, self.n_draws // 3)
-        return self._from_reference(shares, drawn, np.inf)
+        share_draws = self.rng.dirichlet(n_old * shares + 1e-9, self.n_draws // 3)
+        return self._from_reference(shares, share_draws, np.inf)
 
     def counted(self) -> Estimates:
         """Return the exact figures, if every row is labeled."""
-        rows = np.r_[self.drawn.rows[: self.drawn.n_population], self.drawn.others]
+        rows = np.r_[self.subsample.rows[: self.subsample.n_population], self.subsample.others]
         if len(rows) < len(self.deployment.codes):
             rows = np.arange(len(self.deployment.codes))
-        answers = self.deployment.answers(take_rows(self.deployment.X, rows))
-        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
+        predictions = self.deployment.predictions(take_rows(self.deployment.X, rows))
+        metrics_of = WeightedMetrics(predictions.predicted, predictions.logits, self.positive)
         return Estimates.of([metrics_of(self._one_hot(self.deployment.codes[rows]))])
 
     def without_labels(self) -> tuple[Estimates, str]:
@@ -108,16 +112,16 @@ class MetricEstimator:
         comparison, n_rows = self.comparison, len(self.deployment.codes)
         if not comparison.shares_explain:
             guess = self._under_drift()
-            if self.deployment.seen.logged:  # then the model itself may have changed
-                guess = guess.widened(guess.around(self._by_stand_in(None)))
+            if self.deployment.model_sample.logged:  # then the model itself may have changed
+                guess = guess.widened(guess.around(self._by_surrogate(None)))
             return guess, "guess"
-        found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
+        found = comparison.share_estimate.shrunk_to_old(comparison.old_counts, n_rows, self.rng)
         unchanged = self._from_reference(found.shares, found.draws, n_rows)
         if comparison.is_held_out:
             return unchanged, "reference"
         # A model that is a few points better on its training rows looks just like a good one.
-        # It is no worse than the stand-in finds its answers, and no better than on the reference.
-        at_worst = unchanged.around(self._by_stand_in(found.shares))
+        # It is no worse than the surrogate rates it, and no better than on the reference.
+        at_worst = unchanged.around(self._by_surrogate(found.shares))
         own = WeightedMetrics(comparison.old.predicted, comparison.old.logits, self.positive)
         at_best = Estimates.of([own(self._weighted(comparison.old_codes, found.shares))])
         basis = "training rows" if comparison.is_suspect else "reference"
@@ -126,25 +130,27 @@ class MetricEstimator:
     def with_labels(self, label_sampling: str) -> tuple[Estimates, Posterior]:
         """Return the estimates from the posterior's draws, and the posterior."""
         comparison, problem = self.comparison, self.deployment.problem()
-        is_calm = comparison.shares_explain and not comparison.is_suspect
-        if is_calm:
+        has_no_drift = comparison.shares_explain and not comparison.is_suspect
+        if has_no_drift:
             n_rows, reference = len(self.deployment.codes), problem.sample.reference
-            found = comparison.quantified.or_unchanged(comparison.old_counts, n_rows, self.rng)
+            found = comparison.share_estimate.shrunk_to_old(comparison.old_counts, n_rows, self.rng)
             assert reference is not None
             reference.shares = found.shares + 1e-6
-            scores = matched(found.calibrate(problem.scores), found.shares, self.drawn.n_population)
+            scores = matched(
+                found.calibrate(problem.scores), found.shares, self.subsample.n_population
+            )
             problem = replace(problem, scores=scores, gives_log_odds=True)
         posterior = average(
             problem,
             frozen_proposals(problem),
-            CALM if is_calm else DRIFTED,
+            WITHOUT_DRIFT if has_no_drift else UNDER_DRIFT,
             designs(problem, label_sampling),
         )
         draws = draw_probabilities(posterior, self.n_draws, self.rng)
         estimates = Estimates.of(map(self._of_classes, draws))
         if posterior.label_sampling == "random":
             estimates = estimates.widened(Estimates.of(self._prediction_powered(posterior)))
-        elif posterior.label_sampling == "by_class" and is_calm:
+        elif posterior.label_sampling == "by_class" and has_no_drift:
             # How much of a class was picked is a guess, so what the reference says stays in range.
             estimates = estimates.widened(self.without_labels()[0])
         if label_sampling == "auto" and posterior.picks_mistakes > _PLAUSIBLE:
@@ -156,8 +162,8 @@ class MetricEstimator:
     def labels_to_halve(self, estimates: Estimates, metric: int) -> int:
         """Return roughly how many more random labels would halve a metric's range."""
         n_rows, n_known = len(self.deployment.codes), np.sum(self.deployment.codes != UNLABELED)
-        shares, (answers, codes) = estimates.estimate[len(METRICS) :], self.comparison.held_out
-        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
+        shares, (predictions, codes) = estimates.estimate[len(METRICS) :], self.comparison.held_out
+        metrics_of = WeightedMetrics(predictions.predicted, predictions.logits, self.positive)
         chances, n_trial = self._weighted(codes, shares + 1e-9).sum(1), 1000
         counts = self.rng.multinomial(n_trial, chances / chances.sum(), 40)
         members = self._one_hot(codes)
@@ -168,11 +174,11 @@ class MetricEstimator:
         needed = 1 / (1 / (4 * worth) + 1 / n_rows) - 1 / (1 / worth + 1 / n_rows)
         return int(min(float(f"{needed:.2g}"), n_rows - n_known))
 
-    def _by_stand_in(self, shares: np.ndarray | None) -> np.ndarray:
-        """Take the classes to follow the stand-in's probabilities, at these shares or its own."""
-        logits = self.comparison.by_stand_in.calibrate(self.comparison.stand_in.new)
+    def _by_surrogate(self, shares: np.ndarray | None) -> np.ndarray:
+        """Take the classes to follow the surrogate's probabilities, at these shares or its own."""
+        logits = self.comparison.by_surrogate.calibrate(self.comparison.surrogate.new)
         chances = softmax(matched(logits, shares, len(logits)))
-        return self.metrics_of(chances * self.drawn.weights[:, None])
+        return self.metrics_of(chances * self.subsample.weights[:, None])
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
         return np.eye(self.n_classes).take(codes, axis=0)
@@ -181,10 +187,12 @@ class MetricEstimator:
         truth = self._one_hot(codes)
         return truth * shares / truth.sum(0).clip(min=1)
 
-    def _from_reference(self, shares: np.ndarray, drawn: np.ndarray, n_rows: float) -> Estimates:
+    def _from_reference(
+        self, shares: np.ndarray, share_draws: np.ndarray, n_rows: float
+    ) -> Estimates:
         """Each class scores as it did, so take a Bayesian bootstrap of the reference."""
-        answers, codes = self.comparison.held_out
-        metrics_of = WeightedMetrics(answers.predicted, answers.logits, self.positive)
+        predictions, codes = self.comparison.held_out
+        metrics_of = WeightedMetrics(predictions.predicted, predictions.logits, self.positive)
         members, rows = self._one_hot(codes), np.arange(len(codes))
         counts = members.sum(0)
 
@@ -199,7 +207,7 @@ class MetricEstimator:
 
         estimate = metrics_of(self._weighted(codes, shares))
         estimate[len(METRICS) :] = shares
-        draws = np.array([draw(shares) for shares in drawn.clip(min=1e-9)])
+        draws = np.array([draw(shares) for shares in share_draws.clip(min=1e-9)])
         # Averages over small classes are biased in the bootstrap, so it is also tried recentred.
         recentred = (draws + estimate - Estimates.of(draws).estimate).clip(0, 1)
         return Estimates.of(draws, estimate).widened(Estimates.of(recentred, estimate))
@@ -207,17 +215,17 @@ class MetricEstimator:
     def _under_drift(self) -> Estimates:
         """Let the truth follow the adapted model, as closely as it followed the model before."""
         comparison, problem = self.comparison, self.deployment.problem()
-        old, apparent = comparison.old_shares, comparison.quantified.shares
+        old, apparent = comparison.old_shares, comparison.share_estimate.shares
         # The fainter the drift, the more the model's own view of the shares counts.
         trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
-        shares, n_population = old + trust * (apparent - old), self.drawn.n_population
+        shares, n_population = old + trust * (apparent - old), self.subsample.n_population
         problem = replace(problem, shares=shares)
         adapted = centred(frozen_proposals(problem).logits.mean(0))
-        answers, codes = comparison.held_out
+        predictions, codes = comparison.held_out
 
         def excess(log_slope: float) -> float:
             chances = softmax(matched(np.exp(log_slope) * adapted, shares, n_population))
-            return chances.max(1).mean() - np.mean(answers.predicted == codes)
+            return chances.max(1).mean() - np.mean(predictions.predicted == codes)
 
         ends = -2.0, 2.0
         is_bracketed = excess(ends[0]) < 0 < excess(ends[1])
@@ -231,23 +239,23 @@ class MetricEstimator:
             mixed = logits + self.rng.normal(0, _REACH_SD) * (unadapted - logits)
             curve = self.rng.normal(0, _CURVE_SD, (problem.curve_basis.shape[1], len(old)))
             mixed = self.rng.lognormal(0, _SLOPE_SD) * mixed + problem.curve_basis @ curve
-            believed = old + self.rng.beta(0.2 + trust, 1.1 - trust) * (apparent - old)
-            drawn = self.rng.dirichlet(_SHARES_WORTH * believed + 1 / len(old))
-            return self._of_classes(softmax(matched(mixed, drawn, n_population)))
+            center = old + self.rng.beta(0.2 + trust, 1.1 - trust) * (apparent - old)
+            own_shares = self.rng.dirichlet(_SHARES_WORTH * center + 1 / len(old))
+            return self._of_classes(softmax(matched(mixed, own_shares, n_population)))
 
-        estimate = self.metrics_of(softmax(logits) * self.drawn.weights[:, None])
+        estimate = self.metrics_of(softmax(logits) * self.subsample.weights[:, None])
         return Estimates.of((draw() for _ in range(self.n_draws)), estimate)
 
     def _of_classes(self, chances: np.ndarray) -> np.ndarray:
         """Draw the unlabeled rows' classes, and return the figures."""
-        drawn = self.drawn
+        subsample = self.subsample
         passed = chances.cumsum(1)[:, :-1] < self.rng.random((len(chances), 1))
-        codes = np.where(drawn.codes == UNLABELED, passed.sum(1), drawn.codes)
+        codes = np.where(subsample.codes == UNLABELED, passed.sum(1), subsample.codes)
         return self.metrics_of(self._one_hot(codes) * self._draw_weights())
 
     def _draw_weights(self) -> np.ndarray:
         """A row that stands for many brings the luck of its having been sampled."""
-        weights = self.drawn.weights[:, None]
+        weights = self.subsample.weights[:, None]
         shape = 1 / (1 - 1 / weights + 1e-9)
         return weights * self.rng.gamma(shape) / shape
 
@@ -256,10 +264,10 @@ class MetricEstimator:
 
         That holds for random labels however wrong the probabilities are.
         """
-        drawn, labeled = self.drawn, self.drawn.labeled
+        subsample, labeled = self.subsample, self.subsample.labeled
         chances = posterior.held_out_probabilities
         errors = posterior.problem.targets - chances[labeled]
-        n_rows, n_known = drawn.weights.sum(), drawn.weights[labeled].sum()
+        n_rows, n_known = subsample.weights.sum(), subsample.weights[labeled].sum()
         for _ in range(self.n_draws):
             truth = chances * self._draw_weights()
             resampled = self.rng.dirichlet(np.ones(len(labeled))) - 1 / len(labeled)

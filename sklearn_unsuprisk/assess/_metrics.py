@@ -16,7 +16,7 @@ METRICS = [
 
 
 class WeightedMetrics:
-    """Scores one model's answers for some rows, against one truth after another.
+    """Scores one model's predictions for some rows, against one truth after another.
 
     Two classes go by the `positive` one. With None, it averages each class against the rest.
     """

@@ -7,7 +7,7 @@ from scipy.optimize import minimize, nnls
 from scipy.special import expit
 from scipy.stats import norm
 
-from sklearn_unsuprisk._logits import centred, shift_offsets, softmax
+from sklearn_unsuprisk._logits import centred, label_shift_offsets, softmax
 
 _N_DRAWS = 200
 # When shares move, their log odds move by about this much.
@@ -15,7 +15,7 @@ _USUAL_MOVE = 1.0
 
 
 @dataclass
-class Quantified:
+class ShareEstimate:
     """The likeliest shares, and others that are drawn as the evidence allows."""
 
     shares: np.ndarray
@@ -24,9 +24,9 @@ class Quantified:
     weights: np.ndarray
     offsets: np.ndarray
 
-    def or_unchanged(
+    def shrunk_to_old(
         self, old_counts: np.ndarray, n_rows: int, rng: np.random.Generator
-    ) -> Quantified:
+    ) -> ShareEstimate:
         """Weigh these shares against the old ones, which a weak model can't tell from them."""
         old = (old_counts + 0.5) / np.sum(old_counts + 0.5)
         # Even unchanged shares differ, by both samples' luck.
@@ -42,26 +42,28 @@ class Quantified:
 
     def calibrate(self, logits: np.ndarray) -> np.ndarray:
         """Return calibrated logits, at the old shares."""
-        return np.tensordot(self.weights, _bent(logits), 1) + self.offsets
+        return np.tensordot(self.weights, _calibration_features(logits), 1) + self.offsets
 
 
-def _bent(logits: np.ndarray) -> np.ndarray:
+def _calibration_features(logits: np.ndarray) -> np.ndarray:
     """Probabilities beside the logits let the calibration bend as well as scale."""
     return np.array([centred(logits), 4 * softmax(logits)])
 
 
 def quantify(
     old: np.ndarray, codes: np.ndarray, new: np.ndarray, rng: np.random.Generator
-) -> Quantified:
+) -> ShareEstimate:
     """Estimate the new rows' shares, from logits for them and for held-out old rows."""
     n_classes = old.shape[1]
     counts = np.bincount(codes, minlength=n_classes)
     old_shares = (counts + 0.5) / np.sum(counts + 0.5)
     # With few old rows the calibration stays near the model's own.
-    old, new = _bent(old), _bent(new)
-    weights, offsets = stack(old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3)
+    old, new = _calibration_features(old), _calibration_features(new)
+    weights, offsets = fit_stacking(
+        old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3
+    )
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
-    shift = shift_offsets(new, old_shares)
+    shift = label_shift_offsets(new, old_shares)
     likeliest = old_shares * np.exp(shift)
 
     # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.
@@ -69,7 +71,7 @@ def quantify(
     old, new = softmax(old + shift), softmax(new + shift)
     members = np.eye(n_classes)[codes] / counts.clip(min=1)
     means = members.T @ old + np.diag(counts == 0)
-    shares = (_unmix(means, new.mean(0), likeliest) + likeliest) / 2
+    shares = (_adjusted_count(means, new.mean(0), likeliest) + likeliest) / 2
 
     # A Gaussian bootstrap of both means; R has their errors' covariance in far fewer rows.
     errors = np.r_[
@@ -84,10 +86,10 @@ def quantify(
     unresolved = np.eye(n_classes) - means @ inverse
     anything = rng.dirichlet(np.ones(n_classes), _N_DRAWS) - shares
     draws = (shares + noise @ inverse + anything @ unresolved).clip(0, 1)
-    return Quantified(shares / shares.sum(), draws, weights, offsets)
+    return ShareEstimate(shares / shares.sum(), draws, weights, offsets)
 
 
-def stack(
+def fit_stacking(
     logits: np.ndarray,
     labels: np.ndarray,
     prior: np.ndarray,
@@ -116,7 +118,7 @@ def stack(
     return best[:n_sets], best[n_sets:]
 
 
-def _unmix(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:
+def _adjusted_count(means: np.ndarray, mixed: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """Return the shares of the classes' means that give `mixed`; near `guess` if any would."""
     n_classes = len(guess)
     matrix = np.r_[means.T, 0.03 * np.eye(n_classes), np.ones((1, n_classes))]

@@ -57,7 +57,7 @@ class ShiftReport:
     metrics : DataFrame
         The same columns, with a row for each of "accuracy", "balanced_accuracy", "precision",
         "recall", "f1", "roc_auc" and "average_precision". "before" is the figure on the
-        reference or, if the model was trained on that, that of a stand-in that wasn't.
+        reference or, if the model was trained on that, that of a surrogate that wasn't.
 
     pos_label : label or None
         The class that the metrics are about. None means macro averages.

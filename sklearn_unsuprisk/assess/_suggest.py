@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils import check_random_state, check_scalar, indexable
 
-from sklearn_unsuprisk._geometry.graph import squared_distances
+from sklearn_unsuprisk._geometry.neighbors import squared_distances
 from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._logits import softmax, spread_of
 from sklearn_unsuprisk._models.dispatch import is_ready
@@ -116,7 +116,7 @@ def suggest_labels(
         rows = np.r_[part[:SAMPLE_ROWS], sample_rows(np.flatnonzero(is_labeled), SAMPLE_ROWS, rng)]
         if not is_ready(model):
             points = _coordinates(take_rows(X, rows), column_kinds, rng)
-            picked.append(rows[_typical(points, 1.0, is_labeled[rows], size, rng)])
+            picked.append(rows[_k_means_rows(points, 1.0, is_labeled[rows], size, rng)])
             continue
         labels, seed = None if y is None else take_rows(y, rows), rng.integers(2**31)
         deployment = Deployment(
@@ -127,13 +127,13 @@ def suggest_labels(
 
 
 def _pick(deployment: Deployment, n: int, goal: str) -> np.ndarray:
-    is_known, chances = deployment.drawn.codes != UNLABELED, _probabilities(deployment)
+    is_known, chances = deployment.subsample.codes != UNLABELED, _probabilities(deployment)
     if goal == "measure":
-        return deployment.drawn.rows[_along_the_scores(deployment, chances, is_known, n)]
+        return deployment.subsample.rows[_systematic_sample(deployment, chances, is_known, n)]
     rarity = chances @ (chances.mean(0) + 1e-3) ** -0.75
     weights = (1 - chances.max(1) + _BASE_WEIGHT) * rarity
-    features = deployment.seen.sample.features
-    return deployment.drawn.rows[_typical(features, weights, is_known, n, deployment.rng)]
+    features = deployment.model_sample.sample.features
+    return deployment.subsample.rows[_k_means_rows(features, weights, is_known, n, deployment.rng)]
 
 
 def _coordinates(X: Rows, column_kinds: ColumnKinds, rng: np.random.Generator) -> np.ndarray:
@@ -154,7 +154,7 @@ def _probabilities(deployment: Deployment) -> np.ndarray:
     return softmax(problem.base * min(3 / spread_of(problem.base), 1))
 
 
-def _typical(
+def _k_means_rows(
     points: np.ndarray,
     weights: np.ndarray | float,
     is_known: np.ndarray,
@@ -183,12 +183,12 @@ def _typical(
     return free[linear_sum_assignment(squared_distances(centers, points))[1]]
 
 
-def _along_the_scores(
+def _systematic_sample(
     deployment: Deployment, chances: np.ndarray, is_known: np.ndarray, n: int
 ) -> np.ndarray:
     """Sample systematically in order of score, more densely where a label tells more."""
     free = np.flatnonzero(~is_known)
-    chances, logits = chances[free], deployment.seen.logits[free]
+    chances, logits = chances[free], deployment.model_sample.logits[free]
     # Neyman's allocation for each class's count, relative to its size.
     worth = np.sqrt(np.sum(chances * (1 - chances) / (chances.mean(0) + 1e-3), axis=1)) + 1e-9
     density = _EVEN_PART + (1 - _EVEN_PART) * worth / worth.mean()

@@ -1,4 +1,4 @@
-"""Whether two samples differ, and in which columns."""
+"""Whether two samples differ, by a classifier two-sample test (Lopez-Paz and Oquab, 2017)."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,13 +7,18 @@ import numpy as np
 from scipy.special import kolmogorov
 from scipy.stats import norm, rankdata
 
+from sklearn_unsuprisk._evidence.two_sample import ks_distances, stacked_contrast, z_scores
 from sklearn_unsuprisk._geometry.trees import tree_votes
 from sklearn_unsuprisk._logits import softmax
 
-_N_COLUMNS, _N_RESIDUALS = 30, 5
+# The trees get the columns and the residuals that moved most, and the leading components.
+_N_COLUMNS, _N_RESIDUALS, N_COMPONENTS = 30, 5, 10
 # Relations are looked for among this many columns, which bounds the time.
 _MAX_RELATED = 500
+# Their leaves are large, so a few trees are steady enough.
 _N_TREES = 12
+# The chance that `scores_differ` is wrong about equal scores.
+_LEVEL = 0.03
 
 
 class Difference(NamedTuple):
@@ -33,8 +38,9 @@ class TwoSamples:
     new_components: np.ndarray
 
     def movements(self) -> np.ndarray:
-        """Return each column's largest gap between the two distribution functions."""
-        return _largest_gaps(self.old, self.new, np.ones(len(self.old)))
+        """Return each column's Kolmogorov-Smirnov distance."""
+        contrast = stacked_contrast(np.ones(len(self.old)), len(self.new))
+        return ks_distances(np.r_[self.old, self.new], contrast)
 
     def compare(self, rng: np.random.Generator, weights: np.ndarray | None = None) -> Difference:
         """Learn on each half of the rows to tell the samples apart, and test that on the other.
@@ -44,33 +50,35 @@ class TwoSamples:
         weights = np.ones((1, len(self.old))) if weights is None else weights
         if min(int(np.count_nonzero(weights[0])), len(self.new)) < 8:
             return Difference(1.0, 0.5)
-        z_scores, aurocs = [], []
+        statistics, aurocs = [], []
         for fitted, tested in ((0, 1), (1, 0)):
             old, new = self._scores(slice(fitted, None, 2), weights[0], rng)
             z_score, auroc = _score_test(old[tested::2], new[tested::2], weights[:, tested::2])
-            z_scores.append(z_score)
+            statistics.append(z_score)
             aurocs.append(auroc)
         # The two tests depend on each other, so Bonferroni joins them.
-        return Difference(min(2 * float(norm.sf(max(z_scores))), 1.0), float(np.mean(aurocs)))
+        return Difference(min(2 * float(norm.sf(max(statistics))), 1.0), float(np.mean(aurocs)))
 
     def _scores(
         self, half: slice, weights: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        # Many idle columns must not hide the few that moved.
-        gaps = _largest_gaps(self.old[half], self.new[half], weights[half])
-        chosen = np.argsort(-gaps)[:_N_COLUMNS]
-        old_residuals, new_residuals = self._residuals(half)
-        gaps = _largest_gaps(old_residuals[half], new_residuals[half], weights[half])
-        loosest = np.argsort(-gaps)[:_N_RESIDUALS]
-        old = np.c_[self.old[:, chosen], old_residuals[:, loosest], self.old_components[:, :10]]
-        new = np.c_[self.new[:, chosen], new_residuals[:, loosest], self.new_components[:, :10]]
-        sizes = [len(old[half]), len(new[half])]
-        balanced = np.r_[
-            weights[half] / (weights[half].sum() or 1), np.full(sizes[1], 1 / sizes[1])
+        sizes = [len(self.old[half]), len(self.new[half])]
+        contrast = stacked_contrast(weights[half], sizes[1])
+
+        def most_moved(old: np.ndarray, new: np.ndarray, n: int) -> np.ndarray:
+            # Many idle columns must not hide the few that moved.
+            distances = ks_distances(np.r_[old[half], new[half]], contrast)
+            return np.r_[old, new][:, np.argsort(-distances)[:n]]
+
+        features = np.c_[
+            most_moved(self.old, self.new, _N_COLUMNS),
+            most_moved(*self._residuals(half), _N_RESIDUALS),
+            np.r_[self.old_components, self.new_components][:, :N_COMPONENTS],
         ]
+        old, new = np.split(features, [len(self.old)])
         rows, is_new = np.r_[old[half], new[half]], np.repeat([0, 1], sizes)
         leaf = int(np.sqrt(min(sizes)))
-        votes = tree_votes(rows, is_new, balanced, np.r_[old, new], 2, _N_TREES, rng, leaf, 0.5)
+        votes = tree_votes(rows, is_new, np.abs(contrast), features, 2, _N_TREES, rng, leaf, 0.5)
         return votes[: len(old), 1], votes[len(old) :, 1]
 
     def _residuals(self, half: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -89,17 +97,17 @@ def scores_differ(some: np.ndarray, others: np.ndarray, weights: np.ndarray) -> 
     It compares the mean probabilities, and the ranks and distribution of how sure it is.
     """
     logits, weights = np.r_[some, others], weights / weights.sum()
-    contrast = np.r_[weights, np.full(len(others), -1 / len(others))]
+    contrast = stacked_contrast(weights, len(others))
     ordered = np.sort(logits, axis=1)
     leads = ordered[:, -1:] - ordered[:, -2:-1]
     figures = np.c_[rankdata(leads), softmax(logits)[:, 1:]]
     # Each side's own variance, unless the other's is larger: rare classes skew both.
     first, second = figures[: len(some)], figures[len(some) :]
     variance = np.maximum(weights @ np.square(first - weights @ first), second.var(0))
-    z_scores = contrast @ figures / np.sqrt((contrast @ contrast) * variance + 1e-12)
-    gap = _largest_gaps(leads[: len(some)], leads[len(some) :], weights)[0]
-    chances = [*2 * norm.sf(np.abs(z_scores)), kolmogorov(gap / np.sqrt(contrast @ contrast))]
-    return bool(len(chances) * min(chances) < 0.03)
+    by_means = 2 * norm.sf(np.abs(z_scores(figures, contrast, variance)))
+    by_leads = kolmogorov(ks_distances(leads, contrast) / np.sqrt(contrast @ contrast))
+    p_values = np.r_[by_means, by_leads]
+    return bool(len(p_values) * p_values.min() < _LEVEL)  # Bonferroni
 
 
 def _score_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -113,11 +121,3 @@ def _score_test(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> tuple[
     ranks = rankdata(scores) / len(scores)
     auroc = 0.5 + ranks[len(old) :].mean() - weights[0] @ ranks[: len(old)]
     return (new.mean() - old_means[0]) / np.sqrt(variance + 1e-12), auroc
-
-
-def _largest_gaps(old: np.ndarray, new: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    values = np.r_[old, new].T
-    steps = np.r_[weights / (weights.sum() or 1), np.full(len(new), -1 / len(new))]
-    order = values.argsort(axis=1)
-    rises = np.diff(np.take_along_axis(values, order, axis=1), axis=1) > 0
-    return np.abs(steps[order].cumsum(1)[:, :-1] * rises).max(1)

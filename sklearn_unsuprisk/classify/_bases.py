@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
-from sklearn_unsuprisk._geometry.space import LinearSpace
+from sklearn_unsuprisk._geometry.linear_space import LinearSpace
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
 from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy
 from sklearn_unsuprisk._models.scikit import last_step
@@ -28,7 +28,7 @@ from sklearn_unsuprisk._validation import (
     Rows,
     check_numeric,
 )
-from sklearn_unsuprisk.classify._module_training import imitate, n_outputs
+from sklearn_unsuprisk.classify._module_training import distil, n_outputs
 from sklearn_unsuprisk.networks import MLP
 
 
@@ -80,7 +80,7 @@ def _train_perceptron(
     # Adam would learn weak components as fast as strong ones, and overfit few labels.
     sgd = partial(torch.optim.SGD, momentum=0.9, weight_decay=min(1 / (3 * len(codes)), 0.005))
     recipe = Recipe(sgd, 0.3, _n_steps(len(codes)), n_epochs=4, decays=True, max_grad_norm=1.0)
-    net = imitate(network, RowSource(components / unit, network), targets, trainer, recipe)
+    net = distil(network, RowSource(components / unit, network), targets, trainer, recipe)
 
     # Folding the scaling into the first layer leaves a plain network on unscaled rows.
     first: Any = network.double().layers[0]
@@ -113,7 +113,7 @@ def _train_copy(
         X = check_numeric(X)
         model = trainer.build(estimator, X)
         recipe = Recipe(adamw(weight_decay=0.1), lr=1e-2, n_steps=_n_steps(len(codes)), decays=True)
-        net = imitate(model, RowSource(X, model), np.eye(len(classes))[codes], trainer, recipe)
+        net = distil(model, RowSource(X, model), np.eye(len(classes))[codes], trainer, recipe)
     model, layer = locate_layer(private_copy(model, trainer.device), X, last_layer, None)
     return TunedModel(model, classes, layer), net
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_unsuprisk._geometry.features import Features
-from sklearn_unsuprisk._geometry.space import LinearSpace
+from sklearn_unsuprisk._geometry.linear_space import LinearSpace
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.tuned import Corrected, Correction
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
@@ -27,13 +27,13 @@ class Change:
     head: Head | None = None
     correction: Correction | None = None
 
-    def logits(self, seen: ModelSample, inputs: Rows, logits: np.ndarray) -> np.ndarray:
+    def logits(self, model_sample: ModelSample, inputs: Rows, logits: np.ndarray) -> np.ndarray:
         """Return the changed model's logits for some inputs, given its present ones."""
         if self.head is not None:
-            return self.head(seen.model.features(inputs))
+            return self.head(model_sample.model.features(inputs))
         if self.correction is None:
             return logits
-        return self.correction(seen.model.uncorrected(inputs, logits), inputs)
+        return self.correction(model_sample.model.uncorrected(inputs, logits), inputs)
 
     def shift(self, offsets: np.ndarray) -> None:
         """Add an offset to each class's logit."""
@@ -42,22 +42,24 @@ class Change:
         head.bias = head.bias + offsets
 
 
-def threshold_change(seen: ModelSample, slope: float, offsets: np.ndarray) -> Change:
+def threshold_change(model_sample: ModelSample, slope: float, offsets: np.ndarray) -> Change:
     """Return the change of temperature and offsets alone."""
-    if seen.model.has_layer:
-        return Change("threshold", seen.model.head().adjusted(slope, offsets))
-    if isinstance(seen.model, Corrected):
-        return Change("threshold", correction=seen.model.correction.adjusted(slope, offsets))
+    if model_sample.model.has_layer:
+        return Change("threshold", model_sample.model.head().adjusted(slope, offsets))
+    if isinstance(model_sample.model, Corrected):
+        return Change(
+            "threshold", correction=model_sample.model.correction.adjusted(slope, offsets)
+        )
     no_weights = np.empty((0, len(offsets)))
     return Change("threshold", correction=Correction(slope, Head(no_weights, offsets)))
 
 
 def smallest_change(
-    seen: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
+    model_sample: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
 ) -> Change:
     """Return the smallest change that imitates the `targets` about as well as any."""
     tried = []
-    for change, logits in _changes(seen, targets, stays_plain, rng):
+    for change, logits in _changes(model_sample, targets, stays_plain, rng):
         tried.append((regret(logits, targets), change))
         if tried[-1][0] <= NEGLIGIBLE:
             break
@@ -66,25 +68,27 @@ def smallest_change(
 
 
 def _changes(
-    seen: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
+    model_sample: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
 ) -> Iterator[tuple[Change, np.ndarray]]:
     """Yield no change, new offsets, a new last layer and a correction, each with its logits."""
-    model = seen.model
+    model = model_sample.model
     if model.gives_log_odds:
-        yield Change("keep"), seen.logits
-    plain = linear_head(np.empty((len(targets), 0)), targets, seen.logits)
+        yield Change("keep"), model_sample.logits
+    plain = linear_head(np.empty((len(targets), 0)), targets, model_sample.logits)
     if plain.slope > 0:
-        yield threshold_change(seen, plain.slope, plain.head.bias), plain.logits
+        yield threshold_change(model_sample, plain.slope, plain.head.bias), plain.logits
     if model.has_layer:
-        features = model.features(seen.inputs)
+        features = model.features(model_sample.inputs)
         space = LinearSpace.fit(features, rng)
-        linear = linear_head(space(features), targets, seen.logits)
+        linear = linear_head(space(features), targets, model_sample.logits)
         weight, bias = space.on_columns(linear.head.weight)
         head = model.head().adjusted(linear.slope, linear.head.bias + bias)
         yield Change("learn", Head(head.weight + weight, head.bias)), linear.logits
     if not (model.has_layer and stays_plain):
-        uncorrected = model.uncorrected(seen.inputs, seen.logits)
-        fitted = simplest_head(seen.sample.features, targets, uncorrected, seen.sample.drawn.codes)
-        features = Features(seen.space, fitted.landmarks)
-        correction = Correction(fitted.slope, fitted.head, features, seen.reads_logits)
+        uncorrected = model.uncorrected(model_sample.inputs, model_sample.logits)
+        fitted = simplest_head(
+            model_sample.sample.features, targets, uncorrected, model_sample.sample.subsample.codes
+        )
+        features = Features(model_sample.space, fitted.landmarks)
+        correction = Correction(fitted.slope, fitted.head, features, model_sample.reads_logits)
         yield Change("learn", correction=correction), fitted.logits

@@ -10,12 +10,13 @@ from sklearn.linear_model import LogisticRegression
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._geometry.features import Features
+from sklearn_unsuprisk._geometry.modes import mixture_slope
 from sklearn_unsuprisk._geometry.space import RowSpace
-from sklearn_unsuprisk._logits import matched, mixture_slope, softmax
+from sklearn_unsuprisk._logits import matched, softmax
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
 from sklearn_unsuprisk._posterior.problem import Problem
-from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn, Sample
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Sample, Subsample
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows
@@ -48,7 +49,7 @@ def fit_from_scratch(
     table: Table,
     cells: Rows,
     more_cells: Rows,
-    drawn: Drawn,
+    subsample: Subsample,
     n_classes: int,
     shares: np.ndarray | None,
     label_sampling: str,
@@ -62,17 +63,17 @@ def fit_from_scratch(
     `more_cells` are further rows. `earlier` logits say which of several equal groups is
     which class.
     """
-    codes, n_population = drawn.codes, drawn.n_population
-    n_labeled_classes = len(np.unique(codes[drawn.labeled]))
+    codes, n_population = subsample.codes, subsample.n_population
+    n_labeled_classes = len(np.unique(codes[subsample.labeled]))
     n_findable = min(_MAX_GROUPS, max(n_population, _MAX_SEARCHED))
     if n_classes > n_findable and n_labeled_classes < n_classes and not only_space:
         raise ValueError(
             f"Without labels, at most {n_findable} classes can be found in these rows, but there "
             f"are {n_classes}. Label a row of each class, or cluster the rows with KMeans."
         )
-    space = RowSpace.fit(table, cells, trainer.rng, is_blind=n_labeled_classes < 2)
+    space = RowSpace.fit(table, cells, trainer.rng, for_clustering=n_labeled_classes < 2)
     columns = space.columns(cells)
-    sample = Sample(drawn, columns, space.coordinates(columns), n_classes)
+    sample = Sample(subsample, columns, space.coordinates(columns), n_classes)
 
     def make_problem(visible: np.ndarray) -> Problem:
         base = _supervised(sample.features, visible, n_classes)
@@ -83,7 +84,7 @@ def fit_from_scratch(
         guess = np.full(n_classes, 1 / n_classes)
         if n_labeled_classes > 1:
             guess = predicted_shares(problem.scores[:n_population])
-    found = ScratchModel(Features(space), guess, Evidence(["risk"], np.full(1, np.nan), np.ones(1)))
+    found = ScratchModel(Features(space), guess, Evidence.only("risk"))
     if only_space:
         return found
 
@@ -96,7 +97,7 @@ def fit_from_scratch(
     elif n_classes <= n_findable:
         head = find_many_groups(np.r_[sample.features[:n_population], more], guess, trainer.seed())
         groups = head(sample.features)
-        found.evidence = Evidence(["mixture"], np.full(1, np.nan), np.ones(1))
+        found.evidence = Evidence.only("mixture")
         sample.groups = softmax(groups)
         if not n_labeled_classes:
             names = _names(groups, guess, earlier)

@@ -19,7 +19,7 @@ NEGLIGIBLE = 0.002
 
 
 @dataclass
-class Fitted:
+class HeadFit:
     """A head on top of the base's logits times `slope`, and what it gives for the sample."""
 
     slope: float
@@ -42,7 +42,7 @@ def regret(logits: np.ndarray, targets: np.ndarray) -> float:
 
 def simplest_head(
     features: np.ndarray, targets: np.ndarray, base: np.ndarray, codes: np.ndarray
-) -> Fitted:
+) -> HeadFit:
     """Return a linear head or, where that loses accuracy, one on landmarks as well."""
     linear = linear_head(features, targets, base)
     if regret(linear.logits, targets) <= NEGLIGIBLE:
@@ -53,24 +53,24 @@ def simplest_head(
     extended = landmarks(features)
     among_landmarks = extended[rows, features.shape[1] :]
     among_landmarks = among_landmarks + 1e-3 * np.eye(len(among_landmarks))
-    curved = _imitate(extended, targets, base, block_diag(_ridge(features), among_landmarks))
+    curved = _distil(extended, targets, base, block_diag(_ridge(features), among_landmarks))
     curved.landmarks = landmarks
     gain = regret(linear.logits, targets) - regret(curved.logits, targets)
     return curved if gain > NEGLIGIBLE else linear
 
 
-def linear_head(features: np.ndarray, targets: np.ndarray, base: np.ndarray) -> Fitted:
+def linear_head(features: np.ndarray, targets: np.ndarray, base: np.ndarray) -> HeadFit:
     """Return the linear head, on top of the `base` logits, that is closest to the targets."""
-    return _imitate(features, targets, base, _ridge(features))
+    return _distil(features, targets, base, _ridge(features))
 
 
 def _ridge(features: np.ndarray) -> np.ndarray:
     return (features.var(0).sum() / 10 + 1e-12) * np.eye(features.shape[1])
 
 
-def _imitate(
+def _distil(
     features: np.ndarray, targets: np.ndarray, base: np.ndarray, penalty: np.ndarray
-) -> Fitted:
+) -> HeadFit:
     """Minimise the cross-entropy, in coordinates where a few dozen steps are enough."""
     center, n_classes = features.mean(0), targets.shape[1]
     rows = np.c_[features - center, np.ones(len(features))]
@@ -102,4 +102,4 @@ def _imitate(
     best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _N_STEPS}).x
     weight = basis @ (best[1:].reshape(-1, n_classes) - best[0] * explained)
     slope, head = float(best[0] / unit), Head(weight[:-1], weight[-1] - center @ weight[:-1])
-    return Fitted(slope, head, slope * base + head(features))
+    return HeadFit(slope, head, slope * base + head(features))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_unsuprisk._geometry.gaussians import shared_head
+from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._models.head import Head
 
 # k-means leaves some groups merged and others split. With spare clusters it merges hardly any.
@@ -24,7 +24,7 @@ def find_many_groups(rows: np.ndarray, shares: np.ndarray, seed: int) -> Head:
         clusters = KMeans(n_clusters, random_state=seed).fit(rows.astype(np.float32))
     groups = AgglomerativeClustering(len(shares)).fit_predict(clusters.cluster_centers_)
     members = np.eye(len(shares), dtype=np.float32)[groups[clusters.labels_]]
-    head = shared_head(rows, members, _RIDGE)
+    head = Gaussians.tied(rows, members, _RIDGE).head()
     by_size = np.argsort(members.sum(0), kind="stable")
     order = by_size[np.argsort(np.argsort(shares, kind="stable"))]
     return Head(head.weight[:, order], head.bias[order])

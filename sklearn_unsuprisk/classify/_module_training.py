@@ -43,7 +43,7 @@ def checked_logits(output: Tensor, n_classes: int) -> Tensor:
     return logits
 
 
-def imitate(
+def distil(
     module: nn.Module,
     source: Source,
     targets: np.ndarray,

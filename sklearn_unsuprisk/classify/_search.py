@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._geometry.gaussians import own_logits
+from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._logits import clip_logits, matching_offsets, softmax, spread_of
 from sklearn_unsuprisk._posterior.sample import Sample
@@ -127,7 +127,10 @@ def _by_spread(
 ) -> tuple[np.ndarray, float]:
     """Alternate between a Gaussian for each group, and the split by their likelihoods."""
     for _ in range(8):
-        logits = own_logits(axes, _split(scores, shares), 0.01)
+        # The tied covariance counts as a few rows of each group, which small ones need.
+        groups = Gaussians.full(axes, _split(scores, shares), n_prior=axes.shape[1] / 2)
+        groups = groups.floored(0.01 * groups.mean_variance)
+        logits = groups.log_densities(axes) + np.log(groups.counts)
         logits += matching_offsets(logits, shares)
         # Squashed, since later steps take each group's scores to be Gaussian.
         scores = np.arcsinh(logits - logits.max(1, keepdims=True))
@@ -136,11 +139,7 @@ def _by_spread(
 
 def _gaussian_gain(axes: np.ndarray, members: np.ndarray) -> float:
     """Return the log-likelihood per row that a Gaussian for each group gains over one."""
-
-    def log_volume(weights: np.ndarray) -> float:
-        centred = axes - weights @ axes / weights.sum()
-        covariance = (centred.T * weights) @ centred / weights.sum()
-        return np.linalg.slogdet(covariance + 0.002 * np.eye(axes.shape[1]))[1]
-
-    parts = [log_volume(weights + 1e-12) for weights in members.T]
-    return float(log_volume(np.ones(len(axes))) - members.mean(0) @ parts) / 2
+    one, several = (
+        Gaussians.full(axes, own).floored(0.002) for own in (np.ones((len(axes), 1)), members)
+    )
+    return (one.mean_log_determinant - several.mean_log_determinant) / 2

@@ -7,7 +7,7 @@ from sklearn_unsuprisk._logits import matched, softmax
 _SLOPES = (1.25, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
-def least_harmful(posterior: np.ndarray, base: np.ndarray) -> np.ndarray:
+def sharpened(posterior: np.ndarray, base: np.ndarray) -> np.ndarray:
     """Return the `posterior` probabilities, at the temperature with the least expected loss.
 
     The loss is the Brier score, plus the F1 that a class gives up against the `base`

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._logits import share_offsets, softmax
+from sklearn_unsuprisk._logits import shrunk_offsets, softmax
 from sklearn_unsuprisk._models.tuned import TunedModel
 from sklearn_unsuprisk._posterior import risk_expert
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
 from sklearn_unsuprisk._posterior.problem import Problem
-from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
@@ -25,7 +25,7 @@ from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
 from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._changes import Change, smallest_change, threshold_change
-from sklearn_unsuprisk.classify._temperature import least_harmful
+from sklearn_unsuprisk.classify._temperature import sharpened
 from sklearn_unsuprisk.classify._warnings import (
     warn_if_contradicted,
     warn_if_erased,
@@ -70,28 +70,28 @@ class Tuning:
     trainer: Trainer
 
     def __post_init__(self) -> None:
-        self.drawn = Drawn.of(self.codes, self.max_samples, self.trainer.rng)
-        self.seen = self._see(self.base)
-        self.logits = self.seen.logits[: self.drawn.n_population]
+        self.subsample = Subsample.of(self.codes, self.max_samples, self.trainer.rng)
+        self.model_sample = self._run_model(self.base)
+        self.logits = self.model_sample.logits[: self.subsample.n_population]
 
     def run(self, strategy: str, tune: str) -> Outcome:
         """Change the model as the estimator's settings ask."""
         warn_if_constant(self.logits)
-        has_labels = len(self.drawn.labeled) > 0
+        has_labels = len(self.subsample.labeled) > 0
         if not has_labels:
             warn_if_contradicted(self.shares, predicted_shares(self.logits))
-        model = self.seen.model
+        model = self.model_sample.model
         shares = predicted_shares(self.logits) if self.shares is None else self.shares
         if strategy == "published" and (model.has_layer or tune == "all"):
             train = train_all_weights if tune == "all" else train_last_layer
             unlabeled = self.codes.clip(max=UNLABELED)
-            return self._train(train, Outcome("risk", shares, _only("risk")), unlabeled)
+            return self._train(train, Outcome("risk", shares, Evidence.only("risk")), unlabeled)
         if tune == "all":  # raises for a model that is no network, even if nothing is to change
             model.network(take_rows(self.X, slice(2)))
         learns = strategy == "risk" or (strategy == "auto" and has_labels)
         if self.shares is None and not learns:
             # New shares and drift look alike, so no change is safe.
-            return Outcome("keep", shares, _only("model"))
+            return Outcome("keep", shares, Evidence.only("model"))
         outcome = self._change(strategy, stays_plain=tune != "auto" or model.is_network)
         if tune == "all" and strategy != "threshold":
             return self._train(train_held_in_place, outcome, self.codes)
@@ -104,83 +104,96 @@ class Tuning:
             posterior = fit_posterior(problem, self.make_problem, self.label_sampling)
             warn_of_doubts(posterior, self.shares)
             problem = posterior.problem
-            targets = least_harmful(posterior.probabilities, softmax(problem.base))
-            change = smallest_change(self.seen, targets, stays_plain, rng)
+            targets = sharpened(posterior.probabilities, softmax(problem.base))
+            change = smallest_change(self.model_sample, targets, stays_plain, rng)
             outcome = Outcome(change.action, posterior.shares, posterior.evidence)
             outcome.label_sampling = posterior.label_sampling
             outcome.still_right = posterior.still_right
         elif strategy == "risk":
             targets = risk_expert.propose(problem)
-            change = smallest_change(self.seen, targets, stays_plain, rng)
-            shares = targets[: self.drawn.n_population].mean(0)
-            outcome = Outcome("risk", shares if self.shares is None else self.shares, _only("risk"))
+            change = smallest_change(self.model_sample, targets, stays_plain, rng)
+            shares = targets[: self.subsample.n_population].mean(0)
+            outcome = Outcome(
+                "risk", shares if self.shares is None else self.shares, Evidence.only("risk")
+            )
         else:
-            change = threshold_change(self.seen, problem.slope, np.zeros(len(self.base.classes)))
+            change = threshold_change(
+                self.model_sample, problem.slope, np.zeros(len(self.base.classes))
+            )
             assert self.shares is not None
-            outcome = Outcome(change.action, self.shares, _only("model"))
+            outcome = Outcome(change.action, self.shares, Evidence.only("model"))
         outcome.history = problem.history
         if change.action != "keep":
-            outcome.changed_share = self._place(change, problem.shares)
+            outcome.changed_share = self._meet_shares(change, problem.shares)
             if change.head is not None:
-                self.seen.model.set_head(change.head)
+                self.model_sample.model.set_head(change.head)
             self.base.correction = change.correction
         return outcome
 
     def _train(self, train: Any, outcome: Outcome, codes: np.ndarray) -> Outcome:
         """Train the model's own weights on the risk."""
-        drawn, model = self.drawn, self.seen.model
-        rows = np.r_[drawn.rows, drawn.others]
-        population = np.r_[: drawn.n_population, len(drawn.rows) : len(rows)]
+        subsample, model = self.subsample, self.model_sample.model
+        rows = np.r_[subsample.rows, subsample.others]
+        population = np.r_[: subsample.n_population, len(subsample.rows) : len(rows)]
         risk, X = UnsupervisedRiskLoss(outcome.shares, self.loss), take_rows(self.X, rows)
         history = train(model, X, RiskProblem(risk, population, codes[rows]), self.trainer).history
-        after = model.map_inputs(model.logits, take_rows(X, slice(drawn.n_population)))
+        after = model.map_inputs(model.logits, take_rows(X, slice(subsample.n_population)))
         changed_share = float(np.mean(after.argmax(1) != self.logits.argmax(1)))
         return replace(outcome, action="risk", changed_share=changed_share, history=history)
 
-    def _place(self, change: Change, shares: np.ndarray | None) -> float:
+    def _meet_shares(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""
-        seen, drawn = self.seen, self.drawn
+        model_sample, subsample = self.model_sample, self.subsample
 
         def old_and_new(inputs: Rows) -> np.ndarray:
-            logits = seen.model.logits(inputs)
-            return np.c_[seen.model.predicted(inputs, logits), change.logits(seen, inputs, logits)]
+            logits = model_sample.model.logits(inputs)
+            return np.c_[
+                model_sample.model.predicted(inputs, logits),
+                change.logits(model_sample, inputs, logits),
+            ]
 
-        before = seen.predicted[: drawn.n_population]
-        after = change.logits(seen, seen.inputs, seen.logits)[: drawn.n_population]
+        before = model_sample.predicted[: subsample.n_population]
+        after = change.logits(model_sample, model_sample.inputs, model_sample.logits)[
+            : subsample.n_population
+        ]
         if shares is not None:
-            if len(drawn.others):
-                both = seen.model.map_inputs(old_and_new, take_rows(self.X, drawn.others))
+            if len(subsample.others):
+                both = model_sample.model.map_inputs(
+                    old_and_new, take_rows(self.X, subsample.others)
+                )
                 before, after = np.r_[before, both[:, 0].astype(int)], np.r_[after, both[:, 1:]]
-            offsets = share_offsets(after, shares)
+            offsets = shrunk_offsets(after, shares)
             change.shift(offsets)
             after = after + offsets
             warn_if_erased(before, after.argmax(1), shares)
         return float(np.mean(after.argmax(1) != before))
 
-    def _see(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
+    def _run_model(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
         model = base.view(self.trainer.mixed_precision)
-        rows = take_rows(self.X, self.drawn.rows)
+        rows = take_rows(self.X, self.subsample.rows)
         inputs = model.inputs(rows)
         if earlier is not None and earlier.has_inputs(inputs):
             return replace(earlier, model=model, logits=model.logits(inputs))
         kinds = kinds_of_inputs(self.column_kinds, rows, inputs)
-        seen = ModelSample.of(model, inputs, self.drawn, kinds, self.trainer.rng)
+        model_sample = ModelSample.of(model, inputs, self.subsample, kinds, self.trainer.rng)
         if self.reference is not None:
-            seen.refer_to(*self.reference, self.trainer.rng)
-        return seen
+            model_sample.refer_to(*self.reference, self.trainer.rng)
+        return model_sample
 
     def problem(self) -> Problem:
         """Set the problem up with all labels."""
-        return self._problem(self.seen, self.drawn.codes)
+        return self._problem(self.model_sample, self.subsample.codes)
 
     def make_problem(self, visible: np.ndarray) -> Problem | None:
         """Set the problem up with a base that has seen only the `visible` labels."""
         if self.retrain is None:
-            return self._problem(self.seen, visible)
+            return self._problem(self.model_sample, visible)
         codes = self.codes.copy()
-        codes[self.drawn.rows[visible != self.drawn.codes]] = UNLABELED
+        codes[self.subsample.rows[visible != self.subsample.codes]] = UNLABELED
         try:
-            seen = self._see(self.retrain(codes, self.trainer.unobserved())[0], self.seen)
+            model_sample = self._run_model(
+                self.retrain(codes, self.trainer.unobserved())[0], self.model_sample
+            )
         except ValueError as error:  # as `cross_validate` does
             warnings.warn(
                 "The estimator failed without one fold of the labels, so that fold wasn't used "
@@ -189,20 +202,16 @@ class Tuning:
                 stacklevel=8,
             )
             return None
-        return self._problem(seen, visible)
+        return self._problem(model_sample, visible)
 
-    def _problem(self, seen: ModelSample, visible: np.ndarray) -> Problem:
+    def _problem(self, model_sample: ModelSample, visible: np.ndarray) -> Problem:
         return Problem(
-            seen.sample,
+            model_sample.sample,
             visible,
             self.shares,
-            seen.logits,
-            seen.model.gives_log_odds,
+            model_sample.logits,
+            model_sample.model.gives_log_odds,
             self.retrain is None,
             self.loss,
             self.trainer,
         )
-
-
-def _only(name: str) -> Evidence:
-    return Evidence([name], np.full(1, np.nan), np.ones(1))

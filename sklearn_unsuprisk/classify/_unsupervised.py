@@ -14,8 +14,9 @@ from torch import nn
 
 from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
-from sklearn_unsuprisk._logits import closest_offsets, mixture_slope, softmax
-from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Drawn
+from sklearn_unsuprisk._geometry.modes import mixture_gains, mixture_slope
+from sklearn_unsuprisk._logits import closest_offsets, softmax
+from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Subsample
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
 from sklearn_unsuprisk._sklearn import StrOptions
@@ -43,11 +44,10 @@ from sklearn_unsuprisk.classify._base import (
     predicted_shares,
 )
 from sklearn_unsuprisk.classify._from_scratch import GROUPED_ROWS, fit_from_scratch
-from sklearn_unsuprisk.classify._modes import fit_modes
 from sklearn_unsuprisk.classify._module_training import (
     RISK_BATCH_SIZE,
     as_module,
-    imitate,
+    distil,
     minimise_risk,
     n_outputs,
 )
@@ -329,16 +329,16 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         self, X: Rows, table: Table, codes: np.ndarray, trainer: Trainer, keeps_names: bool = False
     ) -> None:
         """Fit to rows that `table` turns into cells."""
-        drawn = Drawn.of(codes, self.max_samples, trainer.rng)
-        population = np.r_[drawn.rows[: drawn.n_population], drawn.others]
+        subsample = Subsample.of(codes, self.max_samples, trainer.rng)
+        population = np.r_[subsample.rows[: subsample.n_population], subsample.others]
         self._saw_labels = bool(np.any(codes != UNLABELED))
         shares = None if self.p0 is None else read_shares(self.p0, self.classes_)
-        earlier = self._raw_logits(X, table, drawn.rows) if keeps_names else None
+        earlier = self._raw_logits(X, table, subsample.rows) if keeps_names else None
         found = fit_from_scratch(
             self._table,
-            table.take(X, drawn.rows),
-            table.take(X, drawn.others[: GROUPED_ROWS - SAMPLE_ROWS]),
-            drawn,
+            table.take(X, subsample.rows),
+            table.take(X, subsample.others[: GROUPED_ROWS - SAMPLE_ROWS]),
+            subsample,
             len(self.classes_),
             shares,
             self.label_sampling,
@@ -354,7 +354,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             module = as_module(found.head, trainer.device)
             self.net_ = fitted_net(module, trainer.device, found.history)
         elif self.module is None:
-            rows = np.r_[population, drawn.rows[drawn.n_population :]]
+            rows = np.r_[population, subsample.rows[subsample.n_population :]]
             inputs = self._map(self._inputs, X, table, rows)
             network = MLP(inputs.shape[1], n_outputs=n_outputs(len(self.classes_)))
             problem = RiskProblem(risk, np.arange(len(population)), codes[rows])
@@ -378,7 +378,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             targets = softmax(2 * self._raw_logits(X, table))
             targets[problem.labeled] = np.eye(targets.shape[1])[problem.codes[problem.labeled]]
             start = Recipe(adamw(weight_decay=0.01), 1e-2, n_steps=150, decays=True)
-            imitate(module, RowSource(X, module), targets, trainer.at_defaults(), start)
+            distil(module, RowSource(X, module), targets, trainer.at_defaults(), start)
             lr, n_steps = 1e-3, 50
         self._features = None
         self.net_ = minimise_risk(module, X, problem, trainer, lr, n_steps)
@@ -440,7 +440,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
         logits, weights = as_logits(self.decision_function(X))[rows], weights[rows]
         if len(rows) < 2:
             return 0.0
-        gain = np.average(fit_modes(logits, read_shares(self.p0_)).gains, weights=weights)
+        gain = np.average(mixture_gains(logits, read_shares(self.p0_)), weights=weights)
         if self._features is None:
             return float(gain)
         cells, groups = self._table.take(check_like_fit(self, X), rows), logits.argmax(1)

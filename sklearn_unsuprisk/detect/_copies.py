@@ -7,20 +7,30 @@ from sklearn.metrics import euclidean_distances
 
 from sklearn_unsuprisk._evidence.cross_fit import duplicate_groups, recur_by_chance
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk.detect._sample import TrainingRows
 
+# One row more or less changes a count of this many by only a twentieth.
 _COMMON = 20
-_MAX_COMPARED, _NEIGHBOUR, _NEARLY = 1280, 10, 0.2
+# It takes about so many rows of one key to outvote a cell. Accidents make fewer copies.
+_USUAL_RECURRENCES = 10
+# Near copies are within this share of the distance to the tenth neighbour. All pairs are
+# compared, so only so many known inliers are.
+_NEARLY, _NEIGHBOUR, _MAX_COMPARED = 0.2, 10, 1280
 
 
-def copy_groups(cells: Rows, points: Rows, is_known: np.ndarray) -> np.ndarray:
+def copy_groups(sample: TrainingRows, points: Rows) -> np.ndarray:
     """Return a number per row, counting from zero, that copies share.
 
     Equal rows are copies unless their values are so common that they would recur by chance,
     as they will in new rows. Known inliers are also copies if they are nearly equal.
     """
+    cells, is_known = sample.cells, sample.is_known
     equal = duplicate_groups(cells)
     first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
     is_copy = (counts[equal] > 1) & ~recur_by_chance(cells, equal)
+    if np.median(counts[equal]) >= _USUAL_RECURRENCES and _holds_only_codes(sample):
+        # A few combinations are all that there is, as with zip codes and their cities.
+        is_copy[:] = False
     compared = np.flatnonzero(is_known & (is_copy | (counts[equal] == 1)))[:_MAX_COMPARED]
     compared = compared[np.unique(equal[compared], return_index=True)[1]]
     pairs = np.hstack(
@@ -35,6 +45,11 @@ def common_rows(cells: Rows, groups: np.ndarray) -> np.ndarray:
     equal = duplicate_groups(cells)
     is_common = np.bincount(equal)[equal] >= _COMMON
     return np.flatnonzero(is_common & (np.bincount(groups)[groups] == 1))
+
+
+def _holds_only_codes(sample: TrainingRows) -> bool:
+    """Whether no column is a measurement, in which two rows would hardly ever agree."""
+    return sample.has_cells and not np.any(sample.cells[:, ~sample.table.is_category] % 1 > 0)
 
 
 def _near_pairs(points: Rows) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from sklearn_unsuprisk._evidence.held_out import MIN_KNOWN_ROWS
+from sklearn_unsuprisk._geometry.anchors import Anchors, random_groups
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._anchors import Anchors, random_groups
-from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
 from sklearn_unsuprisk.detect._sample import TrainingRows
 
 _CORE_SHARE = 0.75
@@ -22,7 +22,7 @@ def core_rows(points: Rows, sample: TrainingRows) -> np.ndarray:
         return distances.sum(0, where=is_other) / np.maximum(is_other.sum(0), 1)
 
     rows = np.flatnonzero(~sample.is_confirmed | sample.is_confirmed.all())
-    if sample.is_table and sample.is_category.all():
+    if sample.is_table and sample.table.is_category.all():
         return rows  # all levels are equally far apart, so a core would lack some by chance
     distances = remoteness(rows)
     if sample.n_known >= MIN_KNOWN_ROWS:

@@ -5,10 +5,15 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, inlier_share
+from sklearn_unsuprisk._evidence.two_sample import (
+    contrast_of,
+    ks_distances,
+    rank_z_scores,
+)
+from sklearn_unsuprisk._geometry.anchors import Anchors
+from sklearn_unsuprisk._geometry.grid import Grid
 from sklearn_unsuprisk._table.reading import Table
-from sklearn_unsuprisk.detect._anchors import Anchors
-from sklearn_unsuprisk.detect._grid import Grid
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, inlier_share, separation
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import Space, View
 
@@ -24,9 +29,9 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     if sample.is_vector or min(sample.n_known, sample.n_others) < MIN_CALIBRATION_ROWS:
         return False
     share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
-    if share < _IMPLAUSIBLE_SHARE or separation(held_out, sample.is_known) < _BEYOND_CHANCE:
+    if share < _IMPLAUSIBLE_SHARE or rank_z_scores(held_out, sample.is_known) < _BEYOND_CHANCE:
         return False
-    space = Space(Grid.fit(sample.cells, sample.is_category), directions=None)
+    space = Space(Grid.fit(sample.cells, sample.table.is_category), directions=None)
     view = View(space, sample.records, sample.cells)
     is_known = sample.is_known
     anyone = np.arange(min(len(is_known), 200))[:, None]
@@ -35,13 +40,8 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     # Outliers thin out towards the centre, and inliers of another kind don't.
     if 1 - inlier_share(held_out[rows], is_known[rows], caution=2.5) < _AS_CENTRAL * share:
         return False
-    known, others = (view.places.counts(kind) / kind.sum() for kind in (is_known, ~is_known))
-    encoder, gaps = view.grid.encoder, np.split(known - others, view.grid.starts[1:])
-    differences = pd.Series(
-        [np.abs(gap.cumsum()).max() for gap in gaps[: len(encoder.numbers)]]
-        + [np.abs(gap).sum() / 2 for gap in gaps[len(encoder.numbers) :]],
-        np.r_[encoder.numbers, encoder.categories],
-    ).nlargest(3)
+    by_encoded = pd.Series(ks_distances(view.encoded, contrast_of(is_known)))
+    differences = by_encoded.groupby(view.grid.encoder.sources).max().nlargest(3)
     telling = differences.index[differences > differences.max() / 2]
     names = [table.name_of(table.kept[i].sources[0]) if table.columns else i for i in telling]
     warnings.warn(

@@ -17,6 +17,12 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from sklearn_unsuprisk._evidence.calibrated import CalibratedDetector
+from sklearn_unsuprisk._evidence.held_out import (
+    MIN_CALIBRATION_ROWS,
+    MIN_KNOWN_ROWS,
+    inlier_share,
+)
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, count_rows
 from sklearn_unsuprisk._table import reservoir
 from sklearn_unsuprisk._table.columns import level_keys
@@ -27,13 +33,7 @@ from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
 from sklearn_unsuprisk.detect._explainer import Explainer
-from sklearn_unsuprisk.detect._held_out import (
-    MIN_CALIBRATION_ROWS,
-    MIN_KNOWN_ROWS,
-    inlier_share,
-)
 from sklearn_unsuprisk.detect._marks import INLIER, Marks
 from sklearn_unsuprisk.detect._review import (
     HeldOutScores,
@@ -309,7 +309,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         size = min(self.max_samples, max(_KEPT_VALUES // width, 500))
         kept = reservoir.shrink(self._reservoir, size, by_mark=True)
         if len(kept["marks"]) < len(self._reservoir["marks"]):
-            self._keep(kept, size, self._seen.texts)
+            self._keep(kept, size, self._kept_rows.texts)
         return self
 
     @all_or_nothing
@@ -415,7 +415,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             arrivals = self._read(X, new["X"])
             new |= {"X": arrivals.cells, "is_wrong": marks.wrong_cells(self._table, new["X"])}
             held = reservoir.merge(earlier, new, size, by_mark=True)
-            texts = arrivals.texts if earlier is None else self._seen.texts | arrivals.texts
+            texts = arrivals.texts if earlier is None else self._kept_rows.texts | arrivals.texts
             records = replace(arrivals, cells=held["X"], texts=texts)
             if reservoir.is_stale(held):
                 sample = TrainingRows.of(records, held, self._table, trainer)
@@ -442,7 +442,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         self._texts = [texts[key] for key in keys.tolist()]
 
     @property
-    def _seen(self) -> Records:
+    def _kept_rows(self) -> Records:
         """The sample of training rows."""
         keys = level_keys(pd.Series(self._texts, dtype=object)).tolist()
         n_identifiers = len(self._table.recorded) - len(self._table.kept)
@@ -641,7 +641,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         return report.set_axis(_index_of(X)[report.index])
 
     def _explainer(self, X: Rows) -> Explainer:
-        return Explainer(X, self._table, self._read, self._score, self._seen)
+        return Explainer(X, self._table, self._read, self._score, self._kept_rows)
 
 
 def _index_of(X: Rows) -> pd.Index:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.tags import tags_as_numbers
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 
 
 @dataclass

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from sklearn_unsuprisk._evidence.cross_fit import N_FOLDS
+from sklearn_unsuprisk._evidence.held_out import MIN_KNOWN_ROWS
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._table.reservoir import Reservoir
 from sklearn_unsuprisk._table.vectors import share_a_unit
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS
 from sklearn_unsuprisk.detect._marks import INLIER, OUTLIER
 
-N_FOLDS = 5
 # With this many known inliers, the dense core of all rows has nothing to add.
 _MANY_KNOWN = 100
 _NARROW, _LONG = 64, 256
@@ -127,20 +127,6 @@ class TrainingRows:
     def has_cells(self) -> bool:
         """Whether single cells can be judged."""
         return _is_dense_table(self.cells)
-
-    @property
-    def is_category(self) -> np.ndarray:
-        """Which columns are categories, where cells can be judged."""
-        return self.table.is_category if self.table.columns else self._no_column
-
-    @property
-    def is_date(self) -> np.ndarray:
-        """Which columns are dates, where cells can be judged."""
-        return self.table.is_date if self.table.columns else self._no_column
-
-    @property
-    def _no_column(self) -> np.ndarray:
-        return np.zeros(self.cells.shape[1], dtype=bool)
 
     @property
     def is_narrow(self) -> bool:

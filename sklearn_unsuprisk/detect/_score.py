@@ -8,29 +8,29 @@ import pandas as pd
 from scipy import sparse
 from sklearn.metrics import pairwise_distances_argmin
 
+from sklearn_unsuprisk._evidence.blend import Blend
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._evidence.cross_fit import assign_folds, out_of_fold
+from sklearn_unsuprisk._evidence.cross_fit import N_FOLDS, assign_folds, out_of_fold
+from sklearn_unsuprisk._evidence.held_out import calibrating_rows
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import Rows, warn_if_constant
 from sklearn_unsuprisk.detect import _series
-from sklearn_unsuprisk.detect._blend import Blend
 from sklearn_unsuprisk.detect._cells.model import CellModel
 from sklearn_unsuprisk.detect._clock import Clock
 from sklearn_unsuprisk.detect._copies import common_rows, copy_groups
 from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
-from sklearn_unsuprisk.detect._held_out import calibrating_rows
-from sklearn_unsuprisk.detect._sample import N_FOLDS, TrainingRows
+from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers import SCORERS
 from sklearn_unsuprisk.detect._scorers.base import Scorer
-from sklearn_unsuprisk.detect._scorers.near import NearScorer
+from sklearn_unsuprisk.detect._scorers.distances import NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer, RatioSettings
 from sklearn_unsuprisk.detect._space import Space, View
-from sklearn_unsuprisk.detect._verdicts import Verdicts, look_reviewed, may_be_reviewed
+from sklearn_unsuprisk.detect._verdicts import ReviewModel, look_reviewed, may_be_reviewed
 from sklearn_unsuprisk.ratio._base import in_batches
 
 _N_BASELINES = 128
@@ -60,7 +60,7 @@ class Score(Part):
     fallback: Score | None = None
     floor: float = -np.inf
     fallback_floor: float = -np.inf
-    verdicts: Verdicts | None = None
+    verdicts: ReviewModel | None = None
 
     @classmethod
     def fit(
@@ -114,7 +114,7 @@ class Score(Part):
             held_out = self._reordered(held_out, plain_scores)
         if sample.is_dismissed.any():
             view = View(space, sample.records, sample.cells)
-            self.verdicts, held_out = Verdicts.cross_fit(view, sample, folds, held_out)
+            self.verdicts, held_out = ReviewModel.cross_fit(view, sample, folds, held_out)
         return self, held_out
 
     @property
@@ -136,7 +136,7 @@ class Score(Part):
     def evidence(self) -> Evidence:
         """What was weighed."""
         if self.blend is None:
-            return Evidence([RatioScorer.name], np.full(1, np.nan), np.ones(1))
+            return Evidence.only(RatioScorer.name)
         return self.blend.evidence
 
     def view(self, records: Records) -> View:
@@ -185,7 +185,7 @@ def _groups(sample: TrainingRows) -> np.ndarray:
     space = Space.fit(sample.cells, sample)
     points = View(space, sample.records, sample.cells).points
     warn_if_constant(abs(points).sum(1) if sparse.issparse(points) else points)
-    return copy_groups(sample.cells, points, sample.is_known)
+    return copy_groups(sample, points)
 
 
 def _times(sample: TrainingRows, origin: Origin) -> np.ndarray | None:
@@ -202,29 +202,31 @@ def _is_review(sample: TrainingRows, inlier_sampling: str) -> bool:
     # These scores treat marked and other rows alike, so they needn't be held out.
     none = np.zeros_like(sample.is_known)
     plain = replace(sample.with_none_known(), is_confirmed=none, is_wrong=sample.is_wrong[:, :0])
-    priors = _priors(plain)
-    space, scorers = _fit_scorers(list(priors), plain)
+    kinds = _scorers_for(plain)
+    space, scorers = _fit_scorers(kinds, plain)
     view = View(space, sample.records, sample.cells)
     terms = np.array([scorer(view) for scorer in scorers])
-    return look_reviewed(sample, Blend.fit(terms, priors, none, none, 0)(terms))
+    blend = Blend.fit(terms, [kind.traits(plain) for kind in kinds], none, none, trust=0)
+    return look_reviewed(sample, blend(terms))
 
 
-def _priors(sample: TrainingRows) -> dict[type[Scorer], float]:
-    return {kind: prior for kind in SCORERS if (prior := kind.prior(sample)) > 0}
+def _scorers_for(sample: TrainingRows) -> list[type[Scorer]]:
+    return [kind for kind in SCORERS if kind.prior(sample) > 0]
 
 
 def _fit_blend(
     sample: TrainingRows, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
 ) -> tuple[Space, list[Scorer], Blend, np.ndarray]:
-    priors = _priors(sample)
-    ratio_prior = priors.pop(RatioScorer, 0)
-    terms = _held_out_terms(list(priors), sample, folds)
-    space, scorers = _fit_scorers(list(priors), sample)
-    if ratio_prior:
+    kinds = _scorers_for(sample)
+    one_by_one = [kind for kind in kinds if kind is not RatioScorer]
+    terms = _held_out_terms(one_by_one, sample, folds)
+    space, scorers = _fit_scorers(one_by_one, sample)
+    if RatioScorer in kinds:
         ratio, term = RatioScorer.cross_fit(sample, groups, settings, terms[0])
         scorers, terms = [*scorers, ratio], np.vstack([terms, term])
-        priors[RatioScorer] = ratio_prior
-    return space, scorers, *_cross_fit_blend(terms, priors, sample, folds)
+    traits = [scorer.traits(sample) for scorer in scorers]
+    marks = sample.is_known, sample.is_confirmed
+    return space, scorers, *Blend.cross_fit(terms, traits, *marks, sample.trust, folds)
 
 
 def _fit_space(sample: TrainingRows) -> tuple[View, np.ndarray]:
@@ -269,18 +271,3 @@ def _held_out_terms(
         return np.column_stack([scorer(view) for scorer in scorers])
 
     return out_of_fold(fit_and_score, folds).T
-
-
-def _cross_fit_blend(
-    terms: np.ndarray, priors: dict[type[Scorer], float], sample: TrainingRows, folds: np.ndarray
-) -> tuple[Blend, np.ndarray]:
-    # Confirmed outliers that all share a fold were never held out, so they are no evidence.
-    is_confirmed = sample.is_confirmed & (len(set(folds[sample.is_confirmed])) > 1)
-
-    def fit(rows: np.ndarray | slice) -> Blend:
-        return Blend.fit(
-            terms[:, rows], priors, sample.is_known[rows], is_confirmed[rows], sample.trust
-        )
-
-    held_out = out_of_fold(lambda train, test: fit(train)(terms[:, test]), folds)
-    return fit(slice(None)), held_out

@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from sklearn_unsuprisk._evidence.cross_fit import N_FOLDS
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
-from sklearn_unsuprisk.detect._sample import N_FOLDS, TrainingRows
+from sklearn_unsuprisk.detect._sample import TrainingRows
 
 # Steps between neighbours are compared with steps over this share of the rows, within these
 # limits. Longer ones would cross the borders of a table that is sorted by class.
@@ -46,11 +47,11 @@ def find_times(sample: TrainingRows, has_running_index: bool) -> np.ndarray | No
         return None
     order = np.argsort(sample.positions)
     cells = pd.DataFrame(sample.cells[order, :_MAX_COLUMNS])
-    numbers = cells.loc[:, ~sample.is_category[:_MAX_COLUMNS]]
+    numbers = cells.loc[:, ~sample.table.is_category[:_MAX_COLUMNS]]
     # A log may interleave several sources, such as machines.
     groupings = [np.zeros(len(cells)), *_sources(cells)]
     clocks = [(sample.positions, has_running_index)]
-    for dates in sample.records.measured.T[sample.is_date][:_MAX_DATES]:
+    for dates in sample.records.measured.T[sample.table.is_date][:_MAX_DATES]:
         is_running = _one_way_share(_steps(pd.DataFrame(dates[order]).diff())).item() > _RUNNING
         clocks.insert(0, (np.nan_to_num(dates), is_running))
     for times, is_running in clocks:

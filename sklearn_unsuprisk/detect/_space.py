@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sklearn_unsuprisk._geometry.directions import Directions
+from sklearn_unsuprisk._geometry.grid import Grid, Places
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._directions import Directions
-from sklearn_unsuprisk.detect._grid import Grid, Places
 from sklearn_unsuprisk.detect._sample import TrainingRows
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Space(Part):
     @classmethod
     def fit(cls, cells: Rows, sample: TrainingRows) -> Space:
         """Fit to some of the sample's cells."""
-        grid = Grid.fit(cells, sample.is_category) if sample.is_table else None
+        grid = Grid.fit(cells, sample.table.is_category) if sample.is_table else None
         return cls(grid, Directions.fit(cells) if sample.is_vector else None)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_unsuprisk._evidence.cross_fit import out_of_fold
+from sklearn_unsuprisk._evidence.two_sample import rank_z_scores
+from sklearn_unsuprisk._geometry.anchors import Anchors
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk.detect._anchors import Anchors
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
-from sklearn_unsuprisk.detect._held_out import separation
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
@@ -38,11 +38,11 @@ def look_reviewed(sample: TrainingRows, plain_scores: np.ndarray) -> bool:
     if is_known.all() or is_marked[oddest].mean() < 0.5:
         return False
     rank = np.sort(oddness).searchsorted(oddness[is_known]).mean() / len(oddness)
-    return bool(rank > _MIN_RANK and separation(oddness, is_known) > _BEYOND_CHANCE)
+    return bool(rank > _MIN_RANK and rank_z_scores(oddness, is_known) > _BEYOND_CHANCE)
 
 
 @dataclass
-class Verdicts(Part):
+class ReviewModel(Part):
     """Turns a plain score into minus the log odds that an analyst would confirm the row.
 
     It learns from the reviewed rows alone: the others hold the outliers that are still to find.
@@ -58,7 +58,7 @@ class Verdicts(Part):
     @classmethod
     def cross_fit(
         cls, view: View, sample: TrainingRows, folds: np.ndarray, scores: np.ndarray
-    ) -> tuple[Verdicts, np.ndarray]:
+    ) -> tuple[ReviewModel, np.ndarray]:
         """Return the verdicts, and what they make of the held-out plain `scores`."""
         reviewed = np.flatnonzero(sample.is_dismissed | sample.is_confirmed)
         nearest = Anchors.of(view.points, reviewed[None, :_MAX_ANCHORS], sample.trainer.device)
@@ -77,7 +77,7 @@ class Verdicts(Part):
         return self, held_out - self.center
 
     @classmethod
-    def _fit(cls, view: View, reviewed: TrainingRows, weight: float) -> Verdicts:
+    def _fit(cls, view: View, reviewed: TrainingRows, weight: float) -> ReviewModel:
         def anchors(is_own: np.ndarray) -> Anchors | None:
             rows = np.flatnonzero(is_own)[None, :_MAX_ANCHORS]
             return Anchors.of(view.points, rows, reviewed.trainer.device) if rows.size else None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from sklearn_unsuprisk._geometry.components import Components
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._table.components import Components
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._table.vectors import Vectors, flatten
@@ -41,9 +41,7 @@ class NetworkInput(Part):
             vectors = Vectors.fit(cells)
             components = Components.fit(vectors(cells[:20_000]), _N_COMPONENTS, rng)
             return cls("sparse", vectors=vectors, components=components)
-        flat = flatten(cells[:5000])
-        is_category = table.is_category if table.columns else np.zeros(flat.shape[1], dtype=bool)
-        return cls("table", Encoder.fit(flat, is_category))
+        return cls("table", Encoder.fit(flatten(cells[:5000]), table.is_category))
 
     def __call__(self, cells: Rows) -> Rows:
         """Return the networks' input."""

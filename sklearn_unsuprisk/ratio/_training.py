@@ -12,6 +12,7 @@ from skorch.callbacks import Callback
 from torch import Tensor, nn
 
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds
+from sklearn_unsuprisk._evidence.two_sample import contrast_of, z_scores
 from sklearn_unsuprisk._training.batches import Batches, Group
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import (
@@ -132,8 +133,7 @@ def _emphasis(rows: np.ndarray, is_numerator: np.ndarray) -> np.ndarray:
     """Return 1 for columns whose mean or spread plainly differs. Many others share less."""
     values = np.arcsinh(rows[:_WATCHED_ROWS])
     values, is_first = np.hstack([values, np.abs(values)]), is_numerator[:_WATCHED_ROWS]
-    centred = is_first - is_first.mean()
-    errors = np.abs(centred @ values) / (np.linalg.norm(centred) * values.std(0) + 1e-12)
+    errors = np.abs(z_scores(values, contrast_of(is_first)))
     differs = errors.reshape(2, -1).max(0) > norm.isf(0.01 / values.shape[1])
     others = errors[: len(differs)][~differs]
     are_idle = differs.any() and chi2.sf(others @ others, len(others)) > 0.01

@@ -19,6 +19,7 @@ from sklearn_unsuprisk._training.rows import scoring_dtype
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk.text._documents import Documents
 
+# These three are those of Ruff and others (2019).
 _ATTENTION_UNITS = 150
 _BATCH_SIZE = 64
 _TEMPERATURES = (0.0, 1e-4, 1e-3, 1e-2, 1e-1)
@@ -63,17 +64,17 @@ def cosine_distances(heads: Tensor, contexts: Tensor) -> Tensor:
     return (1 - (heads * normalize(contexts, dim=1)).sum(2)) / 2
 
 
-def closeness(heads: Tensor, contexts: Tensor) -> np.ndarray:
-    """Return minus CVDD's anomaly score, the heads' mean distance."""
+def anomaly_scores(heads: Tensor, contexts: Tensor) -> np.ndarray:
+    """Return CVDD's anomaly score, the heads' mean distance."""
     dtype = scoring_dtype(heads.device)
     distances = cosine_distances(heads.to(dtype), contexts.detach().to(dtype))
-    return -distances.mean(1).double().cpu().numpy()
+    return distances.mean(1).double().cpu().numpy()
 
 
-def train_contexts(
-    documents: Documents, rows: np.ndarray, n_heads: int, as_published: bool, trainer: Trainer
-) -> Net:
-    """Train a new network on these `rows` of the documents, which are normal."""
+def initial_network(
+    documents: Documents, rows: np.ndarray, n_heads: int, trainer: Trainer
+) -> CVDDNetwork:
+    """Return an untrained network whose contexts are the k-means centres of these `rows`."""
     directions = normalize(documents.weighted_sum(), dim=1)[rows]
     network = CVDDNetwork(directions.shape[1], n_heads).to(trainer.device)
     with warnings.catch_warnings():
@@ -83,7 +84,14 @@ def train_contexts(
             directions.cpu().numpy()
         )
     network.contexts.data = normalize(torch.tensor(clusters.cluster_centers_).to(directions), dim=1)
+    return network
 
+
+def train_contexts(
+    documents: Documents, rows: np.ndarray, n_heads: int, as_published: bool, trainer: Trainer
+) -> Net:
+    """Train a new network on these `rows` of the documents, which are normal."""
+    network = initial_network(documents, rows, n_heads, trainer)
     size = trainer.rows_per_batch(_BATCH_SIZE, len(rows))
     batches = Batches(documents, [Group(rows, size, trainer.rng)])
     recipe = Recipe(adamw(1e-6), lr=1e-3, n_steps=100, n_epochs=10, max_grad_norm=0.5)

@@ -13,7 +13,10 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_unsuprisk._evidence.blend import Blend
+from sklearn_unsuprisk._evidence.calibrated import CalibratedDetector
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, likely_inliers
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._tokens import check_texts
@@ -22,18 +25,17 @@ from sklearn_unsuprisk._training.net import Net, autocast
 from sklearn_unsuprisk._training.rows import placement, sample_rows
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, check_mask
-from sklearn_unsuprisk.detect._calibrated import CalibratedDetector
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS, likely_inliers
-from sklearn_unsuprisk.text._attention import closeness, train_contexts
-from sklearn_unsuprisk.text._blend import fit_blend
+from sklearn_unsuprisk.text._attention import anomaly_scores, train_contexts
 from sklearn_unsuprisk.text._documents import Documents
 from sklearn_unsuprisk.text._encoders import load_encoder
 from sklearn_unsuprisk.text._post_tuning import tune_as_published
 from sklearn_unsuprisk.text._repeats import FittedTexts, hashes_of
+from sklearn_unsuprisk.text._score import fit_score
 from sklearn_unsuprisk.text._spread import Spread
 from sklearn_unsuprisk.text._vocabulary import Vocabulary, word_sets
 from sklearn_unsuprisk.text._words import context_words
 
+# These bound the memory of scoring and of `explain`, and the time for `top_words`.
 _TEXTS_PER_BATCH = 512
 _WORDS_PER_BATCH = 64
 _TEXTS_FOR_TOP_WORDS = 1000
@@ -43,9 +45,9 @@ class CVDDOutlierDetector(CalibratedDetector):
     """Outlier detector for raw texts.
 
     The default score blends how far a text's embedding, and its set of words, lie from the
-    normal texts'. Context vector data description [1]_ learns the normal texts' themes, which
-    `top_words` shows. Where unlabeled texts hold outliers, those contexts are post-tuned on the
-    unsupervised risk [2]_ and join the blend, weighted by held-out evidence.
+    normal texts'. Where unlabeled texts hold outliers, context vector data description [1]_
+    learns the normal texts' themes, is post-tuned on the unsupervised risk [2]_, and joins the
+    blend, weighted by held-out evidence.
 
     Parameters
     ----------
@@ -89,7 +91,7 @@ class CVDDOutlierDetector(CalibratedDetector):
 
     optimizer : callable, default=None
         A torch optimizer class, or a `functools.partial` of one. None is Adam. This and
-        the next four arguments apply to CVDD's training, not to post-tuning.
+        the next four arguments apply to CVDD's training, if there is any, not to post-tuning.
 
     lr : float, default=None
         A constant learning rate. None suits the default optimizer.
@@ -119,8 +121,8 @@ class CVDDOutlierDetector(CalibratedDetector):
     ----------
     evidence_ : dict
         For each scorer, its "name", its "weight", and by how many standard errors it ranks
-        known texts above unlabeled ones when both are "held_out". That is NaN where the
-        unlabeled texts show no sign of outliers. `pandas.DataFrame` takes it.
+        known texts above unlabeled ones when both are "held_out". That is NaN where no
+        texts are unlabeled. `pandas.DataFrame` takes it.
 
     post_tuned_ : bool
         Whether the contexts were post-tuned.
@@ -129,7 +131,8 @@ class CVDDOutlierDetector(CalibratedDetector):
         The share of normal texts that was given or, for post-tuning, estimated.
 
     net_ : skorch.NeuralNet
-        Holds the attention network and its contexts.
+        Holds the attention network and its contexts. Where those get no weight, it isn't
+        trained, and the contexts are k-means centres.
 
     References
     ----------
@@ -152,14 +155,15 @@ class CVDDOutlierDetector(CalibratedDetector):
     __metadata_request__fit = {"known_inlier": True}
 
     net_: Net
+    _blend: Blend | None
     _spread: Spread | None
     _vocabulary: Vocabulary | None
     _fitted_texts: FittedTexts | None
 
     _schema = (
         *CalibratedDetector._schema,
-        *("p0_", "post_tuned_", "_encoder", "_evidence", "_fitted_texts"),
-        *("_spread", "_top_words", "_vocabulary", "_weights"),
+        *("p0_", "post_tuned_", "_blend", "_encoder", "_fitted_texts"),
+        *("_spread", "_top_words", "_vocabulary"),
     )
 
     _parameter_constraints = {
@@ -288,11 +292,11 @@ class CVDDOutlierDetector(CalibratedDetector):
         trainer: Trainer,
     ) -> np.ndarray:
         """Return the documents' held-out scores."""
-        blend = fit_blend(documents, is_normal, self.n_heads, self.p0, stop_words, trainer)
-        self.net_, self._spread, self._vocabulary = blend.net, blend.spread, blend.vocabulary
-        self._weights, self._evidence = blend.weights, blend.evidence
-        self.p0_, self.post_tuned_ = blend.p0 or self.p0, blend.p0 is not None
-        return blend.held_out
+        score = fit_score(documents, is_normal, self.n_heads, self.p0, stop_words, trainer)
+        self.net_, self._spread, self._vocabulary = score.net, score.spread, score.vocabulary
+        self._blend = score.blend
+        self.p0_, self.post_tuned_ = score.p0 or self.p0, score.p0 is not None
+        return score.held_out
 
     def _fit_published(self, documents: Documents, n_normal: int, trainer: Trainer) -> np.ndarray:
         """Return the documents' scores. The normal ones come first."""
@@ -304,8 +308,7 @@ class CVDDOutlierDetector(CalibratedDetector):
             network.contexts.data = tune_as_published(
                 tuned_on, network.contexts, self.p0, trainer.at_defaults()
             )
-        self._spread, self._vocabulary, self._weights = None, None, np.array([1.0, 0.0])
-        self._evidence = Evidence(["contexts"], np.full(1, np.nan), np.ones(1))
+        self._spread = self._vocabulary = self._blend = None
         self.p0_, self.post_tuned_ = self.p0, self.p0 is not None
         return self._score_documents(documents)
 
@@ -313,7 +316,7 @@ class CVDDOutlierDetector(CalibratedDetector):
     def evidence_(self) -> dict[str, Any]:
         """The scorers, their held-out figures and their weights."""
         check_is_fitted(self)
-        return self._evidence.as_results()
+        return (self._blend.evidence if self._blend else Evidence.only("contexts")).as_results()
 
     @torch.no_grad()
     def _encode(self, texts: np.ndarray) -> Documents:
@@ -326,12 +329,12 @@ class CVDDOutlierDetector(CalibratedDetector):
     @torch.no_grad()
     def _score_documents(self, documents: Documents) -> np.ndarray:
         network = self.net_.module_
-        terms = [closeness(network.heads(documents), network.contexts)]
+        terms = [anomaly_scores(network.heads(documents), network.contexts)]
         if self._spread is not None:
             terms.append(self._spread(documents.directions()).cpu().numpy())
         if self._vocabulary is not None:
             terms.append(self._vocabulary(word_sets(documents, self._vocabulary.stop_words)))
-        return np.column_stack(terms) @ self._weights[:-1] + self._weights[-1]
+        return self._blend(np.array(terms)) if self._blend else -terms[0]
 
     @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:

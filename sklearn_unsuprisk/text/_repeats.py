@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
+from sklearn_unsuprisk._geometry.neighbors import squared_distances
 from sklearn_unsuprisk._saved.parts import Part
 
 # Near copies lie within this share of the mean squared distance between normal texts.
@@ -19,9 +19,9 @@ def hashes_of(texts: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(texts, categorize=False)
 
 
-def near_copies(directions: Tensor, is_normal: np.ndarray) -> np.ndarray:
+def near_copies(directions: np.ndarray, is_normal: np.ndarray) -> np.ndarray:
     """Return a number per unit row that its near copies share, counting up from zero."""
-    distances = (1 - directions @ directions.T).clamp(min=0).cpu().numpy()
+    distances = squared_distances(directions, directions)
     is_near = distances < _NEAR * distances[np.ix_(is_normal, is_normal)].mean()
     groups = np.full(len(distances), -1)
     np.fill_diagonal(is_near, True)

@@ -9,11 +9,12 @@ from torch import Tensor
 from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.rows import scoring_dtype
 
+# Keeps the logarithm finite where all embeddings are equal.
 _FLOOR = 1e-6
 
 
 class Spread(PlainModule):
-    """The negative log of a shrunk Mahalanobis distance."""
+    """The log of a shrunk Mahalanobis distance."""
 
     center: Tensor
     whitening: Tensor
@@ -40,10 +41,10 @@ class Spread(PlainModule):
             shift = identity + 1 / (n_rows - len(rows))
             leverage = whitened[rows] @ whitened[rows].T @ shift
             left_out[rows] = np.diag(shift @ np.linalg.solve(identity - leverage, leverage))
-        return self, -np.log(left_out + _FLOOR)
+        return self, np.log(left_out + _FLOOR)
 
     def forward(self, directions: Tensor) -> Tensor:
-        """Return a value per row, higher for normal ones."""
+        """Return a value per row, higher for outliers."""
         dtype = scoring_dtype(directions.device)
         whitened = (directions - self.center).to(dtype) @ self.whitening.to(dtype)
-        return -(whitened.square().sum(1) + _FLOOR).log()
+        return (whitened.square().sum(1) + _FLOOR).log()

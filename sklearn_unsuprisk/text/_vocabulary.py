@@ -24,7 +24,7 @@ def word_sets(documents: Documents, stop_words: Collection[str]) -> sparse.csr_m
 
 @dataclass
 class Vocabulary(Part):
-    """The negative log of what a ridge regression on the normal word sets leaves unexplained.
+    """The log of what a ridge regression on the normal word sets leaves unexplained.
 
     Embeddings blur the terms of a trade into their neighbours; this keeps them apart.
     """
@@ -46,10 +46,10 @@ class Vocabulary(Part):
             # A block of the inverse, inverted, is what the other rows leave, plus the ridge.
             left_out[rows] = np.diag(np.linalg.inv(whitening[rows] @ whitening[rows].T)) - 1
         arrays = [normal.data, normal.indices, normal.indptr]
-        return cls(sorted(stop_words), arrays, whitening.astype(np.float32)), -np.log(left_out)
+        return cls(sorted(stop_words), arrays, whitening.astype(np.float32)), np.log(left_out)
 
     def __call__(self, sets: sparse.csr_matrix) -> np.ndarray:
-        """Return a value per word set, higher for normal ones."""
+        """Return a value per word set, higher for outliers."""
         normal = sparse.csr_matrix(tuple(self.normal), (len(self.whitening), sets.shape[1]))
         whitened = (sets @ normal.T).toarray() @ self.whitening
-        return -np.log1p(-np.square(whitened).sum(1))
+        return np.log1p(-np.square(whitened).sum(1))

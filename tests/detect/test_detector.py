@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
+from sklearn_unsuprisk._evidence.blend import Blend
 from sklearn_unsuprisk.detect import _score
-from sklearn_unsuprisk.detect._blend import Blend
 from sklearn_unsuprisk.detect._scorers import NearScorer, RatioScorer, Scorer
 
 X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers

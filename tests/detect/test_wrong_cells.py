@@ -260,7 +260,9 @@ def test_a_few_marks_do_not_explain_a_gross_error_away():
     dirty.loc[2, "shipped"] -= pd.Timedelta(days=1500)
     wrong = pd.DataFrame(False, dirty.index, dirty.columns)
     wrong.loc[1, "due"] = True
-    assert list(findings(fit(dirty, known_outlier=wrong), dirty[2:3])) == [(2, "shipped")]
+    told = fit(dirty, known_outlier=wrong)
+    assert list(findings(told, dirty[2:3])) == [(2, "shipped")]
+    assert told.score_cells(dirty[2:3]).shipped[2] < np.log(1e-3)
 
 
 def test_polars_keeps_its_time_zone():

@@ -168,7 +168,7 @@ def test_a_saved_encoder_needs_no_model_files(encoder, tmp_path):
     shutil.rmtree(folder)
     for loaded in (
         pickle.loads(pickle.dumps(fitted)),
-        skops.io.loads(skops.io.dumps(fitted), trusted=["sklearn_unsuprisk.ImageEncoder"]),
+        skops.io.loads(skops.io.dumps(fitted), trusted=[ImageEncoder]),
     ):
         assert_array_equal(loaded.transform(PIXELS), encoder.transform(PIXELS))
 

@@ -24,13 +24,13 @@ from sklearn_unsuprisk._posterior.likelihood import (
     Likelihood,
     StratifiedLikelihood,
 )
-from sklearn_unsuprisk._posterior.sample import Drawn
+from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk.classify._heads import NEGLIGIBLE, regret
 
 
 def by_class(codes, n_classes, pseudo_counts=0.0, kind=StratifiedLikelihood):
     rows = np.arange(len(codes))
-    drawn = Drawn(rows, len(rows), np.array(codes), np.ones(len(rows)), rows[:0])
+    drawn = Subsample(rows, len(rows), np.array(codes), np.ones(len(rows)), rows[:0])
     strata = np.tile(np.arange(n_classes), (len(rows), 1))
     return kind(drawn, strata, np.full(n_classes, pseudo_counts))
 

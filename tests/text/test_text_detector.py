@@ -39,7 +39,7 @@ def test_another_topic_is_flagged_at_about_the_stated_rate(detector):
     flagged = detector.predict(TEST) == -1
     assert auroc(detector, TEST, IS_NORMAL) > 0.98
     assert flagged[~IS_NORMAL].mean() > 0.9 and flagged[IS_NORMAL].mean() < 0.15
-    assert not detector.post_tuned_
+    assert not detector.post_tuned_ and not detector.history_
 
 
 def test_awkward_texts_get_finite_scores_alone_or_together(detector):
@@ -109,7 +109,7 @@ def test_post_tuning_needs_and_uses_unlabeled_outliers():
     unlabeled = documents("oil", 150, seed=2) + too_much_drilling(150, 3)
     test, known = TEST[:300] + too_much_drilling(50, 4), np.arange(600) < 300
     mixed = fit(NORMAL + unlabeled, known)
-    assert mixed.post_tuned_
+    assert mixed.post_tuned_ and mixed.history_
     assert auroc(mixed, test, IS_NORMAL) > auroc(fit(), test, IS_NORMAL) + 0.05
     evidence = pd.DataFrame(mixed.evidence_).set_index("name")
     assert evidence.weight.idxmax() == evidence.held_out.idxmax() == "contexts"
@@ -219,9 +219,9 @@ def test_failures_are_loud():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit(callbacks=[Interrupt()])
+        fit(strategy="published", callbacks=[Interrupt()])
     with pytest.raises((ValueError, ConvergenceWarning), match="`lr`"):
-        fit(lr=1e4)
+        fit(strategy="published", lr=1e4)
     with pytest.raises(ValueError, match="CUDA GPU"):
         fit(device=f"cuda:{torch.cuda.device_count()}")
     with pytest.raises(ValueError, match="boolean mask"):

@@ -11,8 +11,6 @@ from sklearn_unsuprisk._table.tags import tags_as_numbers
 
 # Jeffreys' prior: what a count that is zero stands for.
 PSEUDO_COUNT = 0.5
-# Beyond this many, a recurring text may well be a default that some system writes.
-_RECURRENCES = 10
 
 
 def identities(cells: np.ndarray) -> np.ndarray:
@@ -37,7 +35,7 @@ def surprise_at(counts: np.ndarray, n_rows: np.ndarray | float, error_share: flo
 
 def recurrence(counts: np.ndarray) -> np.ndarray:
     """Return how much less surprising a text is for recurring, as mistakes seldom do."""
-    return np.log(counts.clip(1, _RECURRENCES))
+    return np.log(counts.clip(min=1))
 
 
 def as_rare(counts: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ class Delays(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        columns = np.flatnonzero(sample.is_date)[:_MAX_DATES]
+        columns = np.flatnonzero(sample.table.is_date)[:_MAX_DATES]
         if len(columns) < 2:
             return None
         return cls(columns, Fences.fit(_delays(view, columns)[:, sample.is_counted]))

@@ -10,8 +10,6 @@ from sklearn_unsuprisk.detect._cells.counts import PSEUDO_COUNT
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
-# In deviations, added to every slot's width.
-_MIN_WIDTH = 0.02
 # Of wrong numbers, per deviation: most lie far outside the range.
 _ERROR_DENSITY = 0.01
 
@@ -31,8 +29,8 @@ class Density(CellScorer):
             return None
         numbers, widths = view.grid.encoder.numbers, view.grid.widths
         shares = (view.places.counts(is_trusted) + PSEUDO_COUNT) / is_trusted.sum()
-        by_slot = np.log(_ERROR_DENSITY * (widths + _MIN_WIDTH) / shares) * (widths > 0)
-        positions = np.flatnonzero(~sample.is_date[numbers])
+        by_slot = np.log(np.where(widths > 0, _ERROR_DENSITY * widths / shares, 1))
+        positions = np.flatnonzero(~sample.table.is_date[numbers])
         return cls(numbers[positions], positions, by_slot)
 
     def cell_weights(self) -> float:

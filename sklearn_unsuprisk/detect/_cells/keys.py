@@ -83,7 +83,7 @@ class Keys(CellScorer):
         if sample.is_vector:
             return None
         cells = view.records.measured[sample.is_first].T
-        found = find_keys(identities(cells), sample.is_category)
+        found = find_keys(identities(cells), sample.table.is_category)
         dependencies = [
             [Dependency.fit(key, cells[key], cells[column], each) for key, each in keys.items()]
             for column, keys in found.items()

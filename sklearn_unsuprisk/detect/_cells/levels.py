@@ -28,7 +28,10 @@ class Levels(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        self, n_rows = cls(np.flatnonzero(sample.is_category), [], [], []), sample.weights.sum()
+        self, n_rows = (
+            cls(np.flatnonzero(sample.table.is_category), [], [], []),
+            sample.weights.sum(),
+        )
         for cells in view.records.cells.T[self.columns]:
             keys = np.union1d(GAP_KEY, cells[~np.isnan(cells)])
             counts = np.bincount(level_codes(cells, keys), sample.weights, len(keys) + 1)
@@ -64,7 +67,9 @@ class Gaps(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        columns = np.setdiff1d(np.arange(view.records.shape[1]), np.flatnonzero(sample.is_category))
+        columns = np.setdiff1d(
+            np.arange(view.records.shape[1]), np.flatnonzero(sample.table.is_category)
+        )
         (_, rows), gaps = _gaps(view, columns)
         keys, codes = np.unique(gaps, return_inverse=True)
         counts = np.bincount(codes, sample.weights[rows], len(keys))

@@ -14,8 +14,8 @@ from sklearn_unsuprisk.detect._cells.counts import as_rare, surprise_at
 # Of wrong cells, those with another pattern, and those with another number of digits.
 _PATTERN_ERRORS, _WIDTH_ERRORS = 0.2, 0.05
 _WORD, _RUNS = re.compile(r"[^\W\d_]{3,24}"), re.compile(r"(.)\1+")
-# A word can be what a slip meant if it is so frequent and so long. Short ones have real twins.
-_MIN_COUNT, _MIN_LETTERS = 5, 4
+# A word can be what a slip meant if it is this long. Shorter ones have real twins.
+_MIN_LETTERS = 4
 
 
 class _Classes(dict[int, str]):
@@ -82,7 +82,7 @@ class Lexicon(Part):
     @cached_property
     def _neighbours(self) -> dict[str, int]:
         """Two words are one slip apart if deleting a letter of either or both makes them equal."""
-        common = sorted((n, word) for word, n in self.words.items() if n >= _MIN_COUNT)
+        common = sorted((n, word) for word, n in self.words.items())
         return {
             each: n for n, word in common if len(word) >= _MIN_LETTERS for each in _deletions(word)
         }

@@ -86,7 +86,7 @@ class Range(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        columns = np.flatnonzero(~sample.is_category)
+        columns = np.flatnonzero(~sample.table.is_category)
         numbers = view.records.cells[sample.is_counted].T[columns]
         if sample.is_vector:
             # In a vector, a rarely used coordinate is no mistake, and nor is any sign.
@@ -94,7 +94,7 @@ class Range(CellScorer):
             n_values = 1 + np.count_nonzero(np.diff(first) > 0, axis=1)
             is_used = n_values > first.shape[1] / 2
             columns, numbers = columns[is_used], numbers[is_used]
-        fences, is_date = Fences.fit(numbers), sample.is_date[columns]
+        fences, is_date = Fences.fit(numbers), sample.table.is_date[columns]
         fences.by_sign[:, is_date | sample.is_vector] = 0
         # Time passes, so a date is only odd when it is absurd.
         fences.reach[is_date] = np.maximum(fences.reach[is_date], PLAUSIBLE_DAYS)

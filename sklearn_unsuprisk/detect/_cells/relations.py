@@ -10,11 +10,10 @@ from sklearn_unsuprisk.detect._cells.base import CellScorer
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
+# These bound the cost.
 _MAX_ENCODED, _MAX_ROWS = 512, 2000
-# Fewer rows off a column's mode may all be mistakes.
-_MIN_ROWS = 5
-# In deviations: where cells are clipped for the fit, and the tightest relation.
-_WILD, _MIN_MISS = 6.0, 0.01
+# Cells are clipped at so many deviations for the fit, or one wild cell would hide a relation.
+_MAX_DEVIATIONS = 6.0
 
 
 @dataclass
@@ -24,7 +23,6 @@ class Relations(CellScorer):
     One inverse of the covariance matrix gives all these regressions.
     """
 
-    row_weight = 2.0
     columns: np.ndarray
     # Their places among the grid's numbers.
     positions: np.ndarray
@@ -39,13 +37,13 @@ class Relations(CellScorer):
         if not sample.column_worth:
             return None
         rows, numbers = view.encoded[is_trusted, :_MAX_ENCODED], view.grid.encoder.numbers
-        clipped = rows.clip(-_WILD, _WILD)
+        clipped = rows.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         clipped -= clipped.mean(0)
         # Flags are many and rare, so each gets a row's worth of shrinkage more.
         ridge = 1e-3 + (np.arange(rows.shape[1]) >= len(numbers)) / len(rows)
         covariance = clipped.T @ clipped / len(rows) + np.diag(ridge)
         inverse = np.linalg.inv(covariance)
-        positions = np.flatnonzero(~sample.is_date[numbers[:_MAX_ENCODED]])
+        positions = np.flatnonzero(~sample.table.is_date[numbers[:_MAX_ENCODED]])
         weights = (inverse / inverse.diagonal()).T[positions]
         misses = weights @ rows.T
         center = np.median(misses, axis=1, keepdims=True)
@@ -55,7 +53,7 @@ class Relations(CellScorer):
         # For Gaussian misses, this is their deviation.
         usual = 0.6 * np.quantile(sizes, 0.9, axis=1, keepdims=True)
         explained = 1 - 1 / (inverse.diagonal() * covariance.diagonal())[positions]
-        self = cls(numbers[positions], positions, weights, center, usual + _MIN_MISS, explained)
+        self = cls(numbers[positions], positions, weights, center, usual + 1e-9, explained)
         self.reliability *= self._fit_off_the_mode(
             view[np.flatnonzero(sample.is_counted)[:_MAX_ROWS]]
         )
@@ -69,7 +67,7 @@ class Relations(CellScorer):
         numbers = view.numbers[self.positions]
         is_off = numbers != np.median(numbers, axis=1, keepdims=True)
         surprises = [
-            np.quantile(own[rows], 0.75) if rows.sum() >= _MIN_ROWS else 0
+            np.quantile(own[rows], 0.75) if rows.any() else 0
             for own, rows in zip(self(view), is_off, strict=True)
         ]
         return 1 / np.maximum(surprises, 1)

@@ -3,9 +3,7 @@
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.cells import AllCellsScorer, WorstCellScorer
 from sklearn_unsuprisk.detect._scorers.confirmed import ConfirmedScorer
-from sklearn_unsuprisk.detect._scorers.core import CoreScorer
-from sklearn_unsuprisk.detect._scorers.likeness import LikenessScorer
-from sklearn_unsuprisk.detect._scorers.near import NearScorer
+from sklearn_unsuprisk.detect._scorers.distances import CoreScorer, LikenessScorer, NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer
 from sklearn_unsuprisk.detect._scorers.trees import TreeScorer
 

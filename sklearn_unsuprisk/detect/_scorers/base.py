@@ -4,6 +4,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from sklearn_unsuprisk._evidence.blend import Traits
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
@@ -15,15 +16,18 @@ class Scorer(Part):
     A scorer is fitted once per fold and once on all rows, and needs no scale of its own.
     """
 
+    # A blend's `Traits` explain these.
     name: ClassVar[str]
-    # Whether it can judge rows unlike any that it has seen.
     extrapolates: ClassVar[bool] = True
-    # Whether it learns from confirmed outliers.
     uses_confirmed: ClassVar[bool] = False
-    # Whether its values are 0 for nearly all inliers, and come off the score as they are.
     is_penalty: ClassVar[bool] = False
-    # Differences below this mean nothing, even where all inliers score alike.
     min_spread: ClassVar[float] = 0.0
+
+    @classmethod
+    def traits(cls, sample: TrainingRows) -> Traits:
+        """Return what a blend must know of it."""
+        flags = cls.extrapolates, cls.uses_confirmed, cls.is_penalty
+        return Traits(cls.name, cls.prior(sample), *flags, cls.min_spread)
 
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk.detect._cells.model import SUSPECT
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
@@ -27,7 +27,7 @@ class AllCellsScorer(Scorer):
         if not sample.is_table:
             return 0.0
         # Distances say little of levels, so this stands in for them where no ratio can.
-        levels_per_number = sample.is_category.sum() / (1 + np.sum(~sample.is_category))
+        levels_per_number = sample.table.is_category.sum() / (1 + np.sum(~sample.table.is_category))
         lacks_ratio = 1 - sample.trust * (sample.n_others >= MIN_CALIBRATION_ROWS)
         return float(1.5 * sample.column_worth * (1 + lacks_ratio * levels_per_number))
 
@@ -36,10 +36,7 @@ class AllCellsScorer(Scorer):
         return cls()
 
     def __call__(self, view: View) -> np.ndarray:
-        total = np.zeros(view.records.shape[0])
-        for scorer, sign in zip(view.cell_model.scorers, view.signs, strict=True):
-            total += scorer.row_weight * sign.sum(0, dtype=float)
-        return total
+        return np.sum([sign.sum(0, dtype=float) for sign in view.signs], axis=0)
 
 
 @dataclass

@@ -35,6 +35,6 @@ class ConfirmedScorer(Scorer):
 
 
 def worth_of_confirmed(sample: TrainingRows) -> float:
-    """Return a weight that grows with the confirmed outliers. A review has `Verdicts` instead."""
+    """Return a weight that grows with the confirmed outliers. `ReviewModel` replaces it."""
     count = 0 if sample.is_dismissed.any() else sample.is_confirmed.sum()
     return float(4 * count / (count + 4))

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
+from sklearn_unsuprisk._evidence.held_out import MIN_KNOWN_ROWS, inlier_share
+from sklearn_unsuprisk._evidence.two_sample import rank_z_scores
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, adamw
-from sklearn_unsuprisk.detect._held_out import MIN_KNOWN_ROWS, inlier_share, separation
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
@@ -74,7 +75,7 @@ class RatioScorer(Scorer):
             sample.is_known,
             groups,
             criterion,
-            separation,
+            rank_z_scores,
             (_NARROW if sample.is_narrow else _WIDE) if settings.is_blended else _ALONE,
             bound_from=_bound_from if is_auto else None,
             n_binned=len(encode.encoder.numbers) if encode.encoder else None,

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk.detect._boosting import BoostedTrees
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk.detect._repeats import Repeats
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer

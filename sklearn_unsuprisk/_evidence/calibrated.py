@@ -10,11 +10,11 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
-from sklearn_unsuprisk.detect._held_out import MIN_CALIBRATION_ROWS
 
 _MAX_KEPT_SCORES = 20_000
 # Scores that differ by less than this share tie: float32 rounds differently on each machine.

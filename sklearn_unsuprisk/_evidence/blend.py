@@ -1,30 +1,44 @@
 """Put the scorers on one scale, and weigh them without labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._evidence.cross_fit import out_of_fold
+from sklearn_unsuprisk._evidence.held_out import MIN_KNOWN_ROWS, likely_inliers
+from sklearn_unsuprisk._evidence.two_sample import rank_z_scores, tail_z_score
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk.detect._held_out import (
-    MIN_KNOWN_ROWS,
-    likely_inliers,
-    separation,
-    tail_excess,
-)
-from sklearn_unsuprisk.detect._scorers.base import Scorer
 
 # A scorer's log weight per standard error of evidence.
 _STRENGTH = 0.3
-# Standard errors of excess among the oddest rows, and the share of its prior that a ratio keeps.
-_BELIEF = [2.0, 3.0], [0.15, 1.0]
+# A learnt scorer's prior ramps up, between these shares of it, as its tail's z score does.
+_TAIL_Z_SCORES, _PRIOR_SHARES = [2.0, 3.0], [0.15, 1.0]
 # Real tails are heavier than a Gaussian's, so from here the surprise grows along its tangent.
 _BEND, _TANGENT = 2.0, 2.37
 # Surprise beyond this counts in part, however little weight the evidence leaves a scorer.
 _FAR, _FAR_WEIGHT = 8.0, 0.5
 # So does this much by the unconfirmed weights, so that other kinds of outlier are still found.
 _ODD, _ODD_WEIGHT = 2.0, 2.0
+
+
+class Traits(NamedTuple):
+    """What a blend must know of a scorer."""
+
+    name: str
+    # Its weight before any evidence.
+    prior: float
+    # Whether it can judge rows unlike any that it has seen.
+    extrapolates: bool = True
+    # Whether it learns from confirmed outliers.
+    uses_confirmed: bool = False
+    # Whether its values are 0 for nearly all inliers, and come off the score as they are.
+    is_penalty: bool = False
+    # Differences below this mean nothing, even where all inliers score alike.
+    min_spread: float = 0.0
 
 
 @dataclass
@@ -43,18 +57,40 @@ class Blend(Part):
     is_penalty: np.ndarray
 
     @classmethod
+    def cross_fit(
+        cls,
+        terms: np.ndarray,
+        scorers: Sequence[Traits],
+        is_known: np.ndarray,
+        is_confirmed: np.ndarray,
+        trust: float,
+        folds: np.ndarray,
+    ) -> tuple[Blend, np.ndarray]:
+        """Return the blend, and each row's score under one that was fitted without its fold."""
+        # Confirmed outliers that all share a fold were never held out, so they are no evidence.
+        is_confirmed = is_confirmed & (len(set(folds[is_confirmed])) > 1)
+
+        def fit(rows: np.ndarray | slice) -> Blend:
+            return cls.fit(terms[:, rows], scorers, is_known[rows], is_confirmed[rows], trust)
+
+        return fit(slice(None)), out_of_fold(lambda train, test: fit(train)(terms[:, test]), folds)
+
+    @classmethod
     def fit(
         cls,
         terms: np.ndarray,
-        priors: dict[type[Scorer], float],
+        scorers: Sequence[Traits],
         is_known: np.ndarray,
         is_confirmed: np.ndarray,
         trust: float,
     ) -> Blend:
-        """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows)."""
-        is_penalty, extrapolates, uses_confirmed = np.array(
-            [[kind.is_penalty, kind.extrapolates, kind.uses_confirmed] for kind in priors]
-        ).T
+        """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows).
+
+        Unless `trust` in the known inliers is 1, the first scorer picks those that set the scales.
+        """
+        names, prior, extrapolates, uses_confirmed, is_penalty, min_spread = map(
+            np.array, zip(*scorers, strict=True)
+        )
         is_inlier = is_known
         if trust < 1 or not is_known.any():
             is_inlier = likely_inliers(-terms[0], is_known)
@@ -62,19 +98,21 @@ class Blend(Part):
         center = terms[:, is_inlier].mean(1)
         # Where all inliers score alike, the other rows give a scale.
         spread = np.maximum(terms[:, is_inlier].std(1), 0.05 * terms.std(1) + 1e-3)
-        spread = np.maximum(spread, [kind.min_spread for kind in priors])
+        spread = np.maximum(spread, min_spread)
 
-        prior, figures = np.where(is_penalty, 0, [*priors.values()]), np.full(len(terms), np.nan)
+        prior, figures = np.where(is_penalty, 0, prior), np.full(len(terms), np.nan)
         if min(is_known.sum(), (~is_known).sum()) >= MIN_KNOWN_ROWS:
-            figures = separation(-terms, is_known)
+            figures = rank_z_scores(-terms, is_known)
             # Where the other rows hold no outliers, a ratio is noise that hides new ones.
             is_ratio = ~extrapolates & ~uses_confirmed
             oddness = (prior * is_ratio) @ _surprises(terms, center, spread)
-            prior[is_ratio] *= np.interp(tail_excess(oddness, is_known), *_BELIEF)
+            prior[is_ratio] *= np.interp(
+                tail_z_score(oddness, is_known), _TAIL_Z_SCORES, _PRIOR_SHARES
+            )
         if np.any(is_confirmed & ~is_inlier):
             labeled = is_inlier | is_confirmed
-            figures = np.nan_to_num(figures) + separation(-terms[:, labeled], is_inlier[labeled])
-        evidence = Evidence.weigh([kind.name for kind in priors], figures, prior, _STRENGTH)
+            figures = np.nan_to_num(figures) + rank_z_scores(-terms[:, labeled], is_inlier[labeled])
+        evidence = Evidence.weigh(names.tolist(), figures, prior, _STRENGTH)
         unconfirmed = uses_confirmed.any() * prior * ~uses_confirmed / prior[~uses_confirmed].sum()
         return cls(evidence, unconfirmed, center, spread, extrapolates & ~is_penalty, is_penalty)
 

@@ -1,14 +1,14 @@
 """What held-out scores, higher for inliers, tell about unlabeled rows."""
 
 import numpy as np
-from scipy.stats import hypergeom, rankdata
+from scipy.stats import hypergeom
 
 # With fewer known inliers, no p-value could be as low as 0.05.
 MIN_CALIBRATION_ROWS = 20
 # With fewer, they are treated like any other row.
 MIN_KNOWN_ROWS = 4
 # A separate group scores this far below the top, and outnumbers the rows halfway there.
-_DEEP, _GAP_CONTRAST = 6.0, 3.0
+_DEEP, _MIN_CONTRAST = 6.0, 3.0
 _LEAP = 3.0
 # The p-value below which known inliers aren't taken for a random sample.
 _BY_CHANCE = 1e-3
@@ -41,7 +41,7 @@ def calibrating_rows(
     n_beyond = len(ordered) - np.searchsorted(ordered, cuts)
     n_before = np.searchsorted(ordered, cuts) - np.searchsorted(ordered, cuts / 2)
     contrast = (cuts > _DEEP) * n_beyond / (n_before + 2)
-    cut = cuts[contrast.argmax()] if contrast.max() > _GAP_CONTRAST else np.inf
+    cut = cuts[contrast.argmax()] if contrast.max() > _MIN_CONTRAST else np.inf
     # Even one row is no part of the tail if it lies many times further out than the next.
     is_leap = cuts[1:] > _LEAP * np.maximum(cuts[:-1], _DEEP)
     return ~is_confirmed & (depths < cuts[1:][is_leap].min(initial=cut))
@@ -55,30 +55,6 @@ def _crowd_the_tail(scores: np.ndarray, is_known: np.ndarray) -> bool:
     is_low = scores < np.quantile(scores, 0.05)
     n_both = np.sum(is_low & is_known)
     return hypergeom.sf(n_both - 1, len(scores), is_known.sum(), is_low.sum()) < _BY_CHANCE
-
-
-def separation(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """How far known inliers outrank unlabeled rows, in standard errors, per last axis.
-
-    Like their AUROC it grows with the unseen true AUROC. The square root stresses the
-    lowest ranks, where the outliers are, which makes it less noisy.
-    """
-    heights = np.sqrt(rankdata(scores, axis=-1))
-    gap = heights[..., is_known].mean(-1) - heights[..., ~is_known].mean(-1)
-    error = heights.std(-1) * np.sqrt(1 / is_known.sum() + 1 / (~is_known).sum())
-    return gap / np.maximum(error, 1e-9)
-
-
-def tail_excess(oddness: np.ndarray, is_known: np.ndarray) -> float:
-    """By how many standard errors the oddest rows lack known ones, at the most telling cut.
-
-    A handful of outliers shows here long before it moves `separation`.
-    """
-    n_rows, share = len(is_known), is_known.mean()
-    sizes = np.arange(1, n_rows // 2 + 1)
-    n_known = is_known[np.argsort(-oddness, kind="stable")].cumsum()[: len(sizes)]
-    variance = sizes * share * (1 - share) * (1 - (sizes - 1) / n_rows)
-    return float(((sizes * share - n_known) / np.sqrt(variance))[4:].max(initial=0))
 
 
 def inlier_share(scores: np.ndarray, is_known: np.ndarray, caution: float = 1.0) -> float:
