@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import product
 
 import data
-import experts
 import numpy as np
 import pandas as pd
+from ablation import with_experts
 from report import show
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
@@ -165,7 +165,7 @@ def shift() -> Records:
                 (scores > np.quantile(base.decision_function(seen), p0)) == test[1]
             ),
         } | compare(base, frozen, p0, (seen,), test)
-        with experts.changed(without=["risk"]):
+        with with_experts(without=["risk"]):
             record["without risk"] = tuner(frozen, p0).fit(seen).score(*test)
         for miss in MISSES:
             record[f"off by {miss}"] = np.mean(
@@ -242,9 +242,9 @@ def ablation() -> Records:
         model = tuner(logistic(), np.bincount(y) / len(y))
         record = {"setting": "many classes" if y.max() > 1 else "two classes", "task": name}
         for idle in (None, "risk", "ranks", "neighbors", "mixture"):
-            with experts.changed(without=[idle]):
+            with with_experts(without=[idle]):
                 record[f"without {idle}"] = model.fit(X, partial).score(X_test, y_test)
-        with experts.changed(always=["risk"]):
+        with with_experts(always=["risk"]):
             yield record | {"risk always": model.fit(X, partial).score(X_test, y_test)}
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.datasets import load_breast_cancer, load_digits
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import normalize, scale
 
 Task = tuple[str, np.ndarray, np.ndarray]
 ImageSplits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -93,3 +94,20 @@ def binary_tasks(options: argparse.Namespace) -> Iterator[Task]:
     for name, X, y in tasks:
         rows = rng.permutation(len(y))[:3000]
         yield name, X[rows], y[rows].astype(int)
+
+
+@torch.no_grad()
+def embeddings(encoder: str, texts: pd.Series, device: str, max_tokens: int = 256) -> np.ndarray:
+    """Return the mean of each text's token vectors, at unit length."""
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    model = AutoModel.from_pretrained(encoder).to(device)
+    by_length, sums = np.argsort(texts.str.len().to_numpy()), []
+    for start in range(0, len(texts), 16):
+        batch = list(texts.iloc[by_length[start : start + 16]])
+        inputs = tokenizer(
+            batch, padding=True, truncation=True, max_length=max_tokens, return_tensors="pt"
+        ).to(device)
+        sums.append((model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(1))
+    return normalize(torch.cat(sums).cpu().numpy())[np.argsort(by_length)]

@@ -4,15 +4,12 @@ Each collection is cleared of duplicates and split 70/30. The encoder stands in 
 """
 
 import data
-import numpy as np
 import pandas as pd
-import torch
 from report import show
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from sklearn_unsuprisk import UnsupervisedRiskClassifier
-from sklearn_unsuprisk.text._transformer import TransformerEncoder
 
 PAPER = pd.DataFrame(
     {
@@ -25,12 +22,10 @@ PAPER = pd.DataFrame(
 )
 
 
-@torch.no_grad()
 def run(name: str) -> dict[str, float]:
     table = data.texts(options.data, name).drop_duplicates("text")
-    chunks = np.array_split(table.text.to_numpy(dtype=object), 4)
     # Lengthened, or the default penalty would cripple the logistic baselines.
-    vectors = 5 * torch.cat([encoder(chunk).directions() for chunk in chunks]).cpu().numpy()
+    vectors = 5 * data.embeddings(options.encoder, table.text, options.device, max_tokens=128)
     X, X_test, y, y_test = train_test_split(
         vectors, table.label.to_numpy(), test_size=0.3, random_state=options.seed
     )
@@ -51,6 +46,5 @@ def run(name: str) -> dict[str, float]:
 parser = data.parser(__doc__)
 parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
 options = parser.parse_args()
-encoder = TransformerEncoder.load(options.encoder, 128, prefix=None).to(options.device)
 results = 100 * pd.DataFrame({name: run(name) for name in PAPER})
 show("Accuracy; without labels, up to swapping the groups", pd.concat([PAPER, results]))

@@ -10,21 +10,20 @@ Finished runs are kept in --results, so the script can be stopped and started ag
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import data
 import numpy as np
 import pandas as pd
 import torch
+from ablation import remember_encodings
 from report import resumable, show
 from sklearn.metrics import roc_auc_score
+from skorch import NeuralNet
+from skorch.callbacks import Callback
 
 from sklearn_unsuprisk import CVDDOutlierDetector
-from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk.metrics import unsupervised_risk
-from sklearn_unsuprisk.text._attention import cosine_distances
-from sklearn_unsuprisk.text._documents import Documents
-from sklearn_unsuprisk.text._post_tuning import tune_as_published
-from sklearn_unsuprisk.text._transformer import TransformerEncoder
 
 TOPICS = ["earn", "acq", "crude", "trade", "money-fx", "interest", "ship"]
 # AUROC in percent, before and after post-tuning, by number of heads.
@@ -42,41 +41,48 @@ def split(topic: str) -> tuple[list[str], list[str]]:
     return list(train.text[train.label == topic]), list(others.text)
 
 
+class Restore(Callback):
+    """Ends training with the given weights, so that each p0 post-tunes the same network."""
+
+    def __init__(self, weights: dict[str, torch.Tensor]) -> None:
+        self.weights = weights
+
+    def on_train_end(self, net: NeuralNet, **_: object) -> None:
+        net.module_.load_state_dict(self.weights)
+
+
 def published(topic: str, n_heads: int) -> dict[str, float]:
-    """Train CVDD once, then post-tune it for each p0; `fit` would retrain every time."""
+    """Train CVDD once, then post-tune it for each p0."""
     normal, others = split(topic)
-    detector = CVDDOutlierDetector(
+    development = normal + others[: len(normal) // 2]
+    new = partial(
+        CVDDOutlierDetector,
         glove,
         n_heads=n_heads,
         strategy="published",
         stop_words=stop_words,
         max_tokens=None,
+        max_samples=len(development) + 100,
         device=options.device,
         random_state=options.seed,
-    ).fit(normal)
-    contexts = detector.net_.module_.contexts.detach()
-    clean, development, tested = (
-        detector.net_.module_.heads(detector._encode(np.array(texts, dtype=object))).detach()
-        for texts in (normal, normal + others[: len(normal) // 2], list(test.text))
     )
+    trained = new().fit(normal)
+    tuner = partial(new, max_epochs=1, callbacks=[Restore(trained.net_.module_.state_dict())])
 
-    def distances(heads: torch.Tensor, contexts: torch.Tensor) -> np.ndarray:
-        return cosine_distances(heads, contexts).mean(1).cpu().numpy()
+    def auroc(detector: CVDDOutlierDetector) -> float:
+        return 100 * detector.score(test.text, test.label != topic)
 
-    def auroc(contexts: torch.Tensor) -> float:
-        return 100 * roc_auc_score(test.label != topic, distances(tested, contexts))
-
-    trainer = Trainer(contexts.device, np.random.default_rng(options.seed))
     sweep = PAPER_GRID + [0.7, 0.9] * (n_heads == 3)
-    tuned = {p0: tune_as_published(clean, contexts, p0, trainer) for p0 in sweep}
+    tuned = {p0: tuner(p0=p0).fit(normal) for p0 in sweep}
     chosen = min(
-        PAPER_GRID, key=lambda p0: unsupervised_risk(distances(development, tuned[p0]), p0)
+        PAPER_GRID, key=lambda p0: unsupervised_risk(-tuned[p0].score_samples(development), p0)
     )
+    is_known = np.repeat([True, False], [len(normal), len(development)])
     return {
-        "cvdd": auroc(contexts),
+        "cvdd": auroc(trained),
         "post-tuned": auroc(tuned[chosen]),
         "chosen p0": chosen,
-        "tuned on mixed": auroc(tune_as_published(development, contexts, 2 / 3, trainer)),
+        "tuned on mixed": auroc(tuner(p0=2 / 3).fit(normal + development, known_inlier=is_known)),
     } | {f"p0={p0}": auroc(tuned[p0]) for p0 in sweep}
 
 
@@ -105,13 +111,12 @@ def small_topics() -> pd.DataFrame:
     topics = sizes.index[(sizes.train >= 20) & (sizes.test >= 8)]
     tested = articles[(articles.split == "test") & articles.label.isin(topics)]
     tested, results = tested.groupby("label").head(60), {}
+    encoder, prefix = new_detector().encoder, options.prefix or ""
+    new = data.embeddings(encoder, prefix + tested.text, options.device)
     for topic in topics.difference(TOPICS):
         normal = articles.text[(articles.split == "train") & (articles.label == topic)]
         detector, is_normal = new_detector().fit(list(normal)), tested.label == topic
-        known, new = (
-            detector._encode(texts.to_numpy(object)).directions().cpu().numpy()
-            for texts in (normal, tested.text)
-        )
+        known = data.embeddings(encoder, prefix + normal, options.device)
         results[topic] = {
             "auroc": 100 * roc_auc_score(is_normal, detector.score_samples(tested.text)),
             "5-NN": 100 * roc_auc_score(is_normal, np.sort(new @ known.T)[:, -5:].mean(1)),
@@ -146,21 +151,6 @@ def with_unlabeled(topic: str) -> dict[str, float]:
     return results
 
 
-def remember_encodings() -> None:
-    """Run the frozen encoder once per text across all fits, which saves hours."""
-    encode, cache = TransformerEncoder.forward, {}
-
-    def cached(encoder: TransformerEncoder, texts: np.ndarray) -> Documents:
-        if new := [text for text in dict.fromkeys(texts) if text not in cache]:
-            documents = encode(encoder, np.array(new, dtype=object))
-            vectors = documents.vectors.split(documents.lengths.tolist())
-            words = np.split(documents.words, documents.lengths.cumsum()[:-1])
-            cache.update(zip(new, zip(vectors, words, strict=True), strict=True))
-        return Documents.pack(*zip(*(cache[text] for text in texts), strict=True))
-
-    TransformerEncoder.forward = cached
-
-
 def new_detector() -> CVDDOutlierDetector:
     return CVDDOutlierDetector(
         prefix=options.prefix, device=options.device, random_state=options.seed
@@ -176,7 +166,9 @@ def over_topics(name: str, run: Callable, *args: int) -> pd.DataFrame:
 
 
 parser = data.parser(__doc__)
-parser.add_argument("columns", choices=["published", "default", "unlabeled", "small", "reviews"])
+parser.add_argument(
+    "suites", nargs="+", choices=["published", "default", "unlabeled", "small", "reviews"]
+)
 parser.add_argument("--prefix", help="for the default encoder; keep its runs in other --results")
 parser.add_argument("--shares", nargs="+", type=float, default=[0.3], help="of unlabeled anomalies")
 options = parser.parse_args()
@@ -184,21 +176,21 @@ articles = data.texts(options.data, "reuters")
 reuters = articles.query("label in @TOPICS")
 train, test = reuters[reuters.split == "train"], reuters[reuters.split == "test"]
 
-if options.columns == "published":
-    with np.load(options.data / "text" / "glove-reuters.npz") as table:
-        glove = dict(zip(table["words"].tolist(), table["vectors"], strict=True))
-    stop_words = (options.data / "text" / "nltk-stopwords-english.txt").read_text().split()
-    for n_heads, (before, after) in PAPER.items():
-        results = over_topics(f"published-{n_heads}", published, n_heads)
-        results["paper before"], results["paper after"] = before, after
+remember_encodings()
+for name in options.suites:
+    if name == "published":
+        with np.load(options.data / "text" / "glove-reuters.npz") as table:
+            glove = dict(zip(table["words"].tolist(), table["vectors"], strict=True))
+        stop_words = (options.data / "text" / "nltk-stopwords-english.txt").read_text().split()
+        for n_heads, (before, after) in PAPER.items():
+            results = over_topics(f"published-{n_heads}", published, n_heads)
+            results["paper before"], results["paper after"] = before, after
+            results.loc["mean"] = results.mean()
+            show(f"{n_heads} heads", results)
+    elif name == "reviews":
+        show("Flagged", reviews())
+    else:
+        runs = {"default": default, "unlabeled": with_unlabeled}
+        results = small_topics() if name == "small" else over_topics(name, runs[name])
         results.loc["mean"] = results.mean()
-        show(f"{n_heads} heads", results)
-elif options.columns == "reviews":
-    show("Flagged", reviews())
-else:
-    remember_encodings()
-    runs = {"default": default, "unlabeled": with_unlabeled}
-    name = options.columns
-    results = small_topics() if name == "small" else over_topics(name, runs[name])
-    results.loc["mean"] = results.mean()
-    show(options.columns, results)
+        show(name, results)

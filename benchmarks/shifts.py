@@ -2,6 +2,7 @@
 
 shares    post-tuning with the true class shares
 labels    post-tuning with 50 new labels
+savings   post-tuning with suggested labels, beside retraining with more random ones
 picking   post-tuning with 10 to 200 labels, picked as people come by them
 ablation  shares and labels, with reference rows, without each expert in turn
 assess    assess_shift's misses, with no labels and with 50 random ones
@@ -14,9 +15,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import data
-import experts
 import numpy as np
 import pandas as pd
+from ablation import with_experts
 from report import show
 from scipy.special import softmax
 from scipy.stats import binomtest
@@ -119,17 +120,20 @@ def shares(shift: Shift) -> dict[str, float]:
     }
 
 
+def retrained(shift: Shift, model: object, n_labels: int, uses_old: bool = True) -> float:
+    """Train on random new labels and any old rows. The new ones weigh half as much in all."""
+    encoder, few = shift.model[0], (shift.new[0][:n_labels], shift.new[1][:n_labels])
+    frames, targets = zip(*[shift.trained_on, shift.reference] * uses_old, few, strict=True)
+    n_new = len(few[1])
+    n_old = sum(map(len, targets)) - n_new
+    weights = np.repeat([1, max(n_old / (2 * n_new), 1)], [n_old, n_new])
+    X, y = encoder.transform(pd.concat(frames)), np.concatenate(targets)
+    model = clone(model).fit(X, y, sample_weight=weights)
+    return model.score(encoder.transform(shift.test[0]), shift.test[1])
+
+
 def labels(shift: Shift) -> dict[str, float]:
-    (X, y), encoder, random = shift.new, shift.model[0], np.arange(N_LABELS)
-    few = X.iloc[random], y[random]
-    frames, targets = zip(shift.trained_on, shift.reference, few, strict=True)
-    pooled, n_old = (pd.concat(frames), np.concatenate(targets)), len(targets[0]) + len(targets[1])
-    weights = np.repeat([1, max(n_old / (2 * N_LABELS), 1)], [n_old, N_LABELS])
-
-    def retrained(model: object, part: Part, weights: np.ndarray | None = None) -> float:
-        model = clone(model).fit(encoder.transform(part[0]), part[1], sample_weight=weights)
-        return model.score(encoder.transform(shift.test[0]), shift.test[1])
-
+    (X, y), random = shift.new, np.arange(N_LABELS)
     trees = ExtraTreesClassifier(random_state=options.seed)
     by_class = pd.Series(y).groupby(y).cumcount() < N_LABELS // len(shift.model.classes_)
     picks = {
@@ -139,11 +143,29 @@ def labels(shift: Shift) -> dict[str, float]:
     }
     return {
         "untouched": shift.model.score(*shift.test),
-        "retrained": retrained(shift.model[-1], pooled, weights),
-        "trees on all": retrained(trees, pooled, weights),
-        "trees on new": retrained(trees, few),
+        "retrained": retrained(shift, shift.model[-1], N_LABELS),
+        "trees on all": retrained(shift, trees, N_LABELS),
+        "trees on new": retrained(shift, trees, N_LABELS, uses_old=False),
         "ours, no reference": shift.tuned(rows=random),
     } | {f"ours, {how}": shift.tuned(None, rows, shift.reference) for how, rows in picks.items()}
+
+
+def savings(shift: Shift) -> dict[str, float]:
+    """Labels are suggested in rounds of 25, where there are 400 new rows to label."""
+    if len(shift.new[1]) < 400:
+        return {}
+    record, rows = {"untouched": shift.model.score(*shift.test)}, np.empty(0, dtype=int)
+    for n_labels in (50, 100, 200, 400):
+        record[f"retrained, {n_labels}"] = retrained(shift, shift.model[-1], n_labels)
+        trees = ExtraTreesClassifier(random_state=options.seed)
+        record[f"trees, {n_labels}"] = retrained(shift, trees, n_labels)
+    known = {"unlabeled_label": -1, "reference": shift.reference, "random_state": options.seed}
+    while len(rows) < 100:
+        more = suggest_labels(shift.model, shift.new[0], 25, y=shift.labels(rows), **known)
+        rows = np.r_[rows, more]
+        if len(rows) in (50, 100):
+            record[f"ours, {len(rows)}"] = shift.tuned(None, rows, shift.reference)
+    return record
 
 
 def picking(shift: Shift) -> dict[str, float]:
@@ -170,7 +192,7 @@ def picking(shift: Shift) -> dict[str, float]:
 def ablation(shift: Shift) -> dict[str, float]:
     p0, record = shift.shares(shift.new[1]), {}
     for name in [None, "aligned", "trees", "neighbors", "mixture"]:
-        with experts.changed(without=[name]):
+        with with_experts(without=[name]):
             record[f"shares, without {name}"] = shift.tuned(p0, reference=shift.reference)
             record[f"labels, without {name}"] = shift.tuned(
                 None, np.arange(N_LABELS), shift.reference
@@ -310,7 +332,7 @@ def distance(shares: np.ndarray, truth: np.ndarray) -> float:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (shares, labels, picking, ablation, assess, metrics, quantify)
+    for suite in (shares, labels, savings, picking, ablation, assess, metrics, quantify)
 }
 parser = data.parser(__doc__)
 parser.add_argument("suites", nargs="+", choices=SUITES)
@@ -321,7 +343,8 @@ warnings.simplefilter("ignore")
 cases = dict(shifts())
 for suite in options.suites:
     table = pd.DataFrame({key: SUITES[suite](shift) for key, shift in cases.items()}, dtype=float).T
-    show(f"{suite}, by table", table.groupby(level=0).mean())
+    table = table.dropna(how="all")
+    show(f"{suite}, {len(table)} cases, by table", table.groupby(level=0).mean())
     show(f"{suite}, mean", table.mean().sort_index())
     if "untouched" in table:
         losses = table.rsub(table.untouched, axis=0)

@@ -12,6 +12,7 @@ from sklearn_unsuprisk._validation import Rows
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# Grey, colour, and colour with transparency.
 _CHANNELS = (1, 3, 4)
 
 

@@ -11,7 +11,9 @@ from torch import Tensor
 from sklearn_unsuprisk._extras import import_extra
 from sklearn_unsuprisk._validation import Rows
 
+# This bounds the memory of a forward pass.
 _TOKENS_PER_BATCH = 2048
+# The length that such models were pretrained on.
 _LONGEST_INPUT = 512
 
 

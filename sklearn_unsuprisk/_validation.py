@@ -18,6 +18,7 @@ from sklearn_unsuprisk._sklearn import count_rows
 # Rows as users hold them, or checked: an array or a CSR matrix.
 type Rows = Any
 
+# The class number of a row that has no label, as in scikit-learn's semi-supervised estimators.
 UNLABELED = -1
 
 

@@ -17,6 +17,7 @@ __all__ = ["NonNegativeBregmanLoss", "UnsupervisedRiskLoss"]
 _VARIANCE_FLOOR = 1e-12
 # exp() continues along its tangent from here, so that float32 never overflows.
 _LARGEST_EXPONENT = 30.0
+# Offsets move for at most so many rounds, or until two groups want only this share of the rows.
 _ASSIGNMENT_ROUNDS, _CONTESTED_SHARE = 20, 0.01
 
 

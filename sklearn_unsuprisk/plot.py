@@ -17,6 +17,7 @@ from sklearn_unsuprisk.classify._post_tuned import PostTunedClassifier
 
 __all__ = ["OutlierScoreDisplay", "ScoreDistributionDisplay", "ShiftReportDisplay"]
 
+# More classes or columns than this don't fit in a figure.
 _MAX_SHOWN = 12
 
 

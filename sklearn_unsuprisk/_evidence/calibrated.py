@@ -16,6 +16,7 @@ from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
 
+# This bounds a model's size, and lets a rank fit in 16 bits.
 _MAX_KEPT_SCORES = 20_000
 # Scores that differ by less than this share tie: float32 rounds differently on each machine.
 _TIE = 1e-6

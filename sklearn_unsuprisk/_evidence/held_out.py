@@ -9,6 +9,7 @@ MIN_CALIBRATION_ROWS = 20
 MIN_KNOWN_ROWS = 4
 # A separate group scores this far below the top, and outnumbers the rows halfway there.
 _DEEP, _MIN_CONTRAST = 6.0, 3.0
+# A row this many times further out than the next is no part of a tail.
 _LEAP = 3.0
 # The p-value below which known inliers aren't taken for a random sample.
 _BY_CHANCE = 1e-3

@@ -14,6 +14,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # Keeps a block of distances in the CPU's cache.
 _BLOCK_VALUES = 2**17
+# A typical row is this many rounding steps long, so its square is exact in float32's 24 bits.
 _STEPS_PER_LENGTH = 1000
 # Without it, an exact duplicate would be infinitely close.
 _FLOOR = 0.02

@@ -10,6 +10,7 @@ from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.encoding import Encoder, level_codes
 from sklearn_unsuprisk._table.vectors import LARGEST
 
+# Few enough that a table of some hundred rows fills each bin.
 N_BINS = 32
 # A change in a constant column counts as about as many deviations as a rare flag does.
 _FLAG_DEVIATIONS = 6

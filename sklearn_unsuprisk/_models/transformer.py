@@ -17,6 +17,7 @@ from sklearn_unsuprisk._tokens import TokenizedTexts
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows
 
+# This bounds the memory of a forward pass.
 _IMAGES_PER_BATCH = 32
 
 

@@ -12,6 +12,7 @@ from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 
 # A fold only has to show how good the trees are, for which fewer do.
 _N_TREES, _N_TREES_IN_A_FOLD = 15, 5
+# A strong ridge and few steps keep the mixture near the pseudo-labels that it starts from.
 _MIXTURE_RIDGE, _MIXTURE_STEPS = 0.3, 3
 # Kernel ridge regression gives values from about 0 to 1, which this turns into logits.
 _RANKS_GAIN, _RANKS_RIDGE = 6.0, 0.1

@@ -8,7 +8,9 @@ from sklearn_unsuprisk._geometry.graph import NeighborGraph
 
 # Each class has a weight for each basis function. These bound a fit's time.
 _MAX_LANDMARKS, _MAX_WEIGHTS = 300, 6000
+# A calibration curve is smooth, so fewer landmarks span it.
 _SCORE_LANDMARKS = 50
+# A walk's longest length, and the discount of each step.
 _N_STEPS, _ONWARD = 30, 0.95
 
 

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._posterior.likelihood import Likelihood
 
+# Of L-BFGS. This bounds the time, since there is a fit for each hypothesis and design.
 _MAX_STEPS = 40
 
 

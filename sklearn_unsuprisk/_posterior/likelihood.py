@@ -8,6 +8,7 @@ from sklearn_unsuprisk._validation import UNLABELED
 
 # This many unlabeled rows stand for all, in the classes' and the strata's sizes.
 _N_UNLABELED = 1000
+# Of the mean-field fixed point, which each call continues from the last.
 _MAX_STEPS = 10
 
 

@@ -25,6 +25,7 @@ _NEVER_HELD_OUT = -1
 _FLOOR = 0.02
 # Experts that agree are surer together than each alone.
 _SHARPENING = 1.5
+# Of self-training. In the second, each smoother learns from the other.
 _N_ROUNDS = 2
 # Self-training starts from a fit that trusts the labels more than the experts.
 _START_WEIGHT, _START_WEIGHT_SD, _START_AMPLITUDE = 0.7, 0.3, 3.0

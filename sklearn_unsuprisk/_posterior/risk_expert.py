@@ -9,8 +9,10 @@ from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
+# The weights of a ridge and of a pull towards the model, without which the risk drifts away.
 _RIDGE = 0.02
 _PULL = 0.25
+# From this participation ratio of the components on, their sums are about Gaussian.
 _MIN_DIRECTIONS = 30
 
 

@@ -13,6 +13,7 @@ from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer
 
+# A whole sample fits in one batch. On whitened features, a few dozen steps converge.
 _BATCH_SIZE = 3000
 _N_STEPS = 40
 

@@ -16,7 +16,9 @@ from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 # With this many labels, their loss weighs as much as the risk.
 _LABELS_WORTH_THE_RISK = 50
+# However many labels there are, the risk keeps a say.
 _MAX_LABEL_WEIGHT = 20.0
+# Fewer rows of a group give no usable deviation.
 _RARE_ROWS_PER_BATCH = 8
 
 

@@ -13,6 +13,7 @@ from sklearn_unsuprisk._table.vectors import LARGEST
 # A Gaussian column spans about this many deviations. A column that is mostly constant,
 # such as a corner pixel or a rare flag, is scaled by its span so that it isn't blown up.
 _SPAN_IN_DEVIATIONS = 6.5
+# This bounds the width of one-hot rows. Rarer levels share a flag.
 _MAX_LEVELS = 64
 # Unlike any level's key.
 GAP_KEY = -np.pi

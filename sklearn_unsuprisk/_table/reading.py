@@ -29,9 +29,11 @@ from sklearn_unsuprisk._table.records import Records, Texts
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, sample_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
 
+# Kinds are decided on about so many cells, within these numbers of rows, which bounds the cost.
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**18, (2000, 20_000)
 # Identifiers show in how rarely they repeat, which takes more rows to see.
 _CLOSER_ROWS = 100_000
+# A column keeps the names of so many levels. So many new rows show whether it changed as a whole.
 _NAMED_LEVELS, _CHECKED_ROWS = 100, 200
 
 

@@ -6,6 +6,7 @@ bits hold a key of the text, so that the detector can tell "#REF!" from an empty
 
 import numpy as np
 
+# IEEE 754: the bits that make a float64 a NaN, and those that are free to hold a tag.
 _QUIET_NAN, _SPARE_BITS = np.uint64(0x7FF8 << 48), np.uint64(2**51 - 1)
 
 

@@ -10,6 +10,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # Far beyond any measurement, and small enough to square in float32.
 LARGEST = 1e12
+# Rows are vectors if they have this many columns, most of whose spans lie within this ratio.
 _MIN_WIDTH = 64
 _SPAN_RATIO = 10
 

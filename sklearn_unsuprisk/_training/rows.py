@@ -14,6 +14,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # Narrower sparse rows are made dense, which gives exactly the dense result.
 MAX_DENSE_COLUMNS = 1024
+# The numbers in a batch, and the bytes of rows that are kept as one tensor. Both bound memory.
 _BATCH_VALUES = 2**20
 _RESIDENT_BYTES = 2**28
 

@@ -13,6 +13,7 @@ from sklearn_unsuprisk.assess._quantify import ShareEstimate, quantify
 from sklearn_unsuprisk.assess._surrogate import Surrogate, fit_surrogate
 from sklearn_unsuprisk.assess._two_sample import Difference, scores_differ
 
+# The test learns on half of the rows and scores the other, and needs about ten in each.
 _MIN_ROWS = 20
 # Drift beyond the shares counts from this p-value.
 _LEVEL = 0.005

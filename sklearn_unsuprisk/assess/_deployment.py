@@ -18,6 +18,7 @@ from sklearn_unsuprisk._table.reading import kinds_of_inputs
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import Rows, encode_labels, labels_in, read_reference
 
+# The model is run on at most so many rows, which give a share to within a point.
 MAX_ROWS = 20_000
 
 

@@ -20,6 +20,7 @@ from sklearn_unsuprisk.assess._metrics import METRICS, WeightedMetrics
 
 # The range, one deviation either way, and the median.
 _QUANTILES = [0.025, 0.16, 0.5, 0.84, 0.975]
+# The range also holds another reading of the labels, if complaints are this likely.
 _PLAUSIBLE = 0.1
 # Metrics depend on the classes only through the scores, so each hypothesis lets the calibration
 # curve bend. The model is calibrated on the reference, which holds unless the rows have drifted.

@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 from sklearn_unsuprisk._logits import centred, label_shift_offsets, softmax
 
+# Enough to put five draws beyond each end of a 95% range.
 _N_DRAWS = 200
 # When shares move, their log odds move by about this much.
 _USUAL_MOVE = 1.0

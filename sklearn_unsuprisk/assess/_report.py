@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+# The printed report names at most so many columns and classes.
 _SHOWN = 5
 TITLES = {
     "accuracy": "Accuracy",

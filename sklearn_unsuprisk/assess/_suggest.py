@@ -29,6 +29,7 @@ from sklearn_unsuprisk.assess._deployment import Deployment, frozen_proposals
 _BASE_WEIGHT = 0.1
 # When measuring, this part of the labels is spread evenly, in case the model is sure and wrong.
 _EVEN_PART = 0.4
+# Of Lloyd's algorithm. The centres only pick rows, so they needn't converge.
 _N_STEPS = 10
 
 

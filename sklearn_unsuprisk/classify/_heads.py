@@ -11,7 +11,9 @@ from sklearn_unsuprisk._logits import centred, clip_logits, softmax
 from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._validation import UNLABELED
 
+# This bounds the cost of predicting, and the rows that a model holds.
 _N_LANDMARKS = 300
+# The targets are soft and many, so a light ridge will do. So will few steps, once whitened.
 _RIDGE = 0.02
 _N_STEPS = 30
 # A simpler head is kept unless it gives up this much.

@@ -11,6 +11,7 @@ from sklearn_unsuprisk._models.head import Head
 
 # k-means leaves some groups merged and others split. With spare clusters it merges hardly any.
 _SPARE_CLUSTERS = 2
+# Each group has few rows, so the covariance is shrunk strongly.
 _RIDGE = 0.3
 
 

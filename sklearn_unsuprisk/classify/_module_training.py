@@ -14,6 +14,7 @@ from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.networks import MLP
 
+# The risk takes each batch's quantiles and moments, which need many rows.
 RISK_BATCH_SIZE = 1024
 
 

@@ -21,9 +21,11 @@ from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
+# The penalties on a head's weights, and on its steps along the neighbour graph.
 _RIDGE, _SMOOTHNESS = 0.001, 0.1
 # Solutions within about this cost, that agree on this share of the rows, are averaged.
 _NEAR_TIE, _ALIKE = 0.03, 0.75
+# Each group's Gaussian is fitted on so many components, for which the sample has rows enough.
 _N_AXES = 20
 # Hard splits of many groups never settle, and needn't.
 _SPLIT_STEPS = 15

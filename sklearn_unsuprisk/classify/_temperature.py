@@ -4,6 +4,7 @@ import numpy as np
 
 from sklearn_unsuprisk._logits import matched, softmax
 
+# The inverse temperatures that are tried: the loss has steps, so no solver applies.
 _SLOPES = (1.25, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 

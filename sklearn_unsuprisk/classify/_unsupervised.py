@@ -54,6 +54,7 @@ from sklearn_unsuprisk.classify._module_training import (
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 from sklearn_unsuprisk.networks import MLP
 
+# The mixture's gain counts this little in `score`, only to rank splits that cut equally few links.
 _TIE_BREAK = 0.02
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from sklearn_unsuprisk._posterior.posterior import Posterior
 
+# A class with fewer rows may go unpredicted by luck.
 _MANY_ROWS = 10
 
 

@@ -11,6 +11,7 @@ from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._module_training import as_module, minimise_risk
 
+# A whole network can reach any split, so its starting scores weigh as much as the risk.
 _PULL = 1.0
 
 

@@ -11,8 +11,11 @@ from scipy.special import expit
 
 from sklearn_unsuprisk._saved.parts import Part
 
+# A fit is made for each fold, and every row is scored, so the trees are few and shallow.
 _N_TREES, _DEPTH, _ROWS_PER_TREE = 30, 4, 2048
+# A tree picks among two random cuts a column, within these limits.
 _N_QUESTIONS = (64, 256)
+# The shrinkage of a Newton step, and a leaf's ridge as a share of all rows' weight.
 _RATE, _PENALTY = 0.12, 0.01
 
 

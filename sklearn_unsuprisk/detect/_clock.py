@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.reading import Table
 
+# Ten years: a date within so many days of those seen may just be earlier or later.
 PLAUSIBLE_DAYS = 3653
 
 

@@ -7,6 +7,7 @@ from sklearn_unsuprisk._geometry.anchors import Anchors, random_groups
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.detect._sample import TrainingRows
 
+# The usual choice in robust statistics, which withstands a quarter of outliers.
 _CORE_SHARE = 0.75
 
 

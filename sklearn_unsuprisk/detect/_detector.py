@@ -45,8 +45,10 @@ from sklearn_unsuprisk.detect._scorers.ratio import RatioSettings
 from sklearn_unsuprisk.detect._series import has_running_index
 from sklearn_unsuprisk.ratio._base import RatioEstimator, dense_unless_wide, in_batches
 
+# These bound the cells that `fit` keeps of each kind of row, and those that `review` explains.
 _KEPT_VALUES = 2**20
 _EXPLAINED_VALUES = 2**15
+# Where no rate is given, `review` warns if it can't find anything at this one.
 _USUAL_FDR = 0.1
 
 

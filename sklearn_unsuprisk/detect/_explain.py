@@ -10,6 +10,7 @@ from sklearn_unsuprisk._table.vectors import LARGEST, flatten
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._base import in_batches
 
+# Random orders of the cells, each with its reverse. More cost time in proportion.
 _N_ORDERS = 4
 # Wider rows change several cells per step, which bounds the cost.
 _MAX_STEPS = 64

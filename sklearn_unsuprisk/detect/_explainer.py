@@ -19,6 +19,7 @@ from sklearn_unsuprisk.detect._cells.suspects import expected_cells, explained_a
 from sklearn_unsuprisk.detect._explain import rows_per_call
 from sklearn_unsuprisk.detect._score import Score
 
+# This bounds the memory of judging cells.
 _CELLS_PER_CALL = 2**18
 _FINDING = ["column", "value", "expected"]
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn_unsuprisk._table.reading import Table, check_table
 from sklearn_unsuprisk._validation import UNLABELED, Rows, check_mask
 
+# The marks, beside UNLABELED.
 INLIER, OUTLIER = 1, 0
 
 

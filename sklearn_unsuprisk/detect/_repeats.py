@@ -9,6 +9,7 @@ from sklearn_unsuprisk.detect._space import View
 
 # With fewer distinct values, a cut can single out each of them anyway.
 _MIN_VALUES = 10
+# With a smaller share of repeated values, nearly every count is one.
 _MIN_SHARE = 0.05
 
 

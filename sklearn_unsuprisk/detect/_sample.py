@@ -18,6 +18,7 @@ from sklearn_unsuprisk.detect._marks import INLIER, OUTLIER
 
 # With this many known inliers, the dense core of all rows has nothing to add.
 _MANY_KNOWN = 100
+# Every pair of columns is modelled up to the first width. From the second, no vector is a table.
 _NARROW, _LONG = 64, 256
 
 

@@ -33,7 +33,9 @@ from sklearn_unsuprisk.detect._space import Space, View
 from sklearn_unsuprisk.detect._verdicts import ReviewModel, look_reviewed, may_be_reviewed
 from sklearn_unsuprisk.ratio._base import in_batches
 
+# `explain` picks the nearest of so many typical rows, which the model must hold.
 _N_BASELINES = 128
+# The `floor` lies above this share of the known inliers, which is less than the usual alarm rate.
 _FLOOR_SHARE = 0.01
 
 

@@ -19,6 +19,7 @@ _RUNNING_LAG_SHARE = 0.25
 _TREND_BLOCKS, _CHANGING = 20, 0.25
 # The R squared of a line through those means. Steps between three classes reach 0.9 at most.
 _STRAIGHT = 0.95
+# With fewer rows, or steps that change anything, chance could pass for smoothness.
 _MIN_ROWS, _MIN_STEPS = 100, 50
 # These bound the cost.
 _MAX_COLUMNS, _MAX_DATES, _MAX_SOURCES = 256, 3, 4

@@ -12,6 +12,7 @@ from sklearn_unsuprisk.detect._boosting import BoostedTrees
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
+# This bounds the cost of scoring.
 _MAX_ANCHORS = 1024
 # Log odds of an outlier for each deviation of a log distance. Those of long vectors vary little.
 _DISTANCE, _MIN_DEVIATION = 0.4, 0.01

@@ -20,6 +20,7 @@ from sklearn_unsuprisk._validation import Rows
 
 # A table's many passes are faster on batches that stay in the CPU's cache.
 _CACHED_VALUES = 2**16
+# A frame is read this many batches at a time.
 _BATCHES_PER_READ = 8
 
 

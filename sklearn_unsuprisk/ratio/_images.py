@@ -8,7 +8,9 @@ from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.networks import LeNet
 
+# Smaller images leave nothing after the network's pooling, and are read as vectors.
 _MIN_SIDE = 8
+# Training shifts images by at most so many pixels, so that the network can't learn them by heart.
 _MAX_SHIFT = 2
 
 

@@ -13,6 +13,7 @@ from sklearn_unsuprisk._table.vectors import Vectors, flatten
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._images import as_images
 
+# Wide sparse rows keep so many, which a small network can't overfit quickly.
 _N_COMPONENTS = 64
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sklearn_unsuprisk._saved.parts import PlainModule
 from sklearn_unsuprisk._training.rows import one_score
 
+# The bins of all columns together, which bounds the first layer's cost.
 _BIN_BUDGET = 400
 
 

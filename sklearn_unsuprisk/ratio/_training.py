@@ -28,9 +28,11 @@ from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
 from sklearn_unsuprisk.ratio._images import ShiftedImages, default_network
 from sklearn_unsuprisk.ratio._networks import FoldCopies, FoldMLPs, FoldNetworks
 
+# These are long enough for small convolutional networks; the best epoch is kept.
 _IMAGE_RECIPE = Recipe(adamw(0.05), lr=3e-3, n_steps=1200, n_epochs=8, decays=True)
 _MODULE_RECIPE = Recipe(adamw(0.01), lr=2e-3, n_steps=500, n_epochs=20, decays=True)
 _BATCH_SIZE = 64
+# So many held-out rows are scored after each epoch, which bounds that cost.
 _WATCHED_ROWS = 4000
 # The columns that don't plainly differ count as this many at most; as fewer if they look idle.
 _FEW_COLUMNS, _IDLE_COLUMNS = 50, 3

@@ -18,6 +18,7 @@ from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 
+# The forest sees so many pixels of each image, which bounds its time.
 _N_PIXELS = 64
 
 

@@ -8,6 +8,7 @@ import torch
 from sklearn_unsuprisk.text._attention import CVDDNetwork
 from sklearn_unsuprisk.text._documents import Documents
 
+# The most that `top_words` can show of each context.
 _KEPT_WORDS = 100
 
 

@@ -150,3 +150,10 @@ def test_the_long_tail_of_a_relation_is_not_suspect(rng):
     table = pd.DataFrame({"net": net, "gross": 1.2 * net + rng.standard_t(2, N).clip(-25, 25)})
     found = suspects(fit(table), table)
     assert len(found) < 5
+
+
+def test_a_relation_that_a_few_rows_break_flags_new_ones(rng):
+    X = rng.normal(size=(N + 200, 10))
+    X[:, 1] = X[:, 0] + 0.01 * X[:, 1]
+    X[N - 30 :, 1] += 0.5
+    assert np.mean(fit(X[:N]).predict(X[N:]) == -1) > 0.9

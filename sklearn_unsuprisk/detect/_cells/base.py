@@ -1,6 +1,6 @@
 """What every cell scorer provides."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ class CellScorer(Part):
     That is comparable between columns, and the surprises of different signs add up.
     """
 
+    # How much it counts in the sum that ranks whole rows.
+    row_weight: ClassVar[float] = 1.0
     # The columns that it judges.
     columns: np.ndarray
 

@@ -23,6 +23,8 @@ class Relations(CellScorer):
     One inverse of the covariance matrix gives all these regressions.
     """
 
+    # No other scorer sees a broken relation between ordinary values.
+    row_weight = 2.0
     columns: np.ndarray
     # Their places among the grid's numbers.
     positions: np.ndarray

@@ -10,6 +10,7 @@ from sklearn_unsuprisk.detect._cells.counts import identities
 from sklearn_unsuprisk.detect._cells.model import NOTABLE, SUSPECT
 from sklearn_unsuprisk.detect._score import Score
 
+# Each repair scores the suspect rows again, so this bounds the cost.
 _MAX_REPAIRS = 3
 
 

@@ -36,7 +36,8 @@ class AllCellsScorer(Scorer):
         return cls()
 
     def __call__(self, view: View) -> np.ndarray:
-        return np.sum([sign.sum(0, dtype=float) for sign in view.signs], axis=0)
+        by_scorer = zip(view.cell_model.scorers, view.signs, strict=True)
+        return np.sum([each.row_weight * sign.sum(0, dtype=float) for each, sign in by_scorer], 0)
 
 
 @dataclass
