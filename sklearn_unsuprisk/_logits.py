@@ -25,6 +25,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return by_class.T
 
 
+def one_hot(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return the probabilities of rows whose class numbers are known."""
+    return np.eye(n_classes).take(codes, axis=0)
+
+
 def centred(logits: np.ndarray) -> np.ndarray:
     """Return the same logits with a mean of zero in each row."""
     return logits - logits.mean(1, keepdims=True)
@@ -93,19 +98,19 @@ def shrunk_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     So the mean probabilities move by the positive part of James and Stein's (1961) factor.
     """
     n_rows, n_classes = logits.shape
-    means, sureness = _means_and_sureness(logits)
+    means, variance_ratio = _means_and_variance_ratio(logits)
     chi_squared = n_rows * np.sum((means - shares) ** 2 / np.maximum(shares, 1 / n_rows))
-    step = 1 - sureness * (n_classes - 1) / (chi_squared + 1e-12)
+    step = 1 - variance_ratio * (n_classes - 1) / (chi_squared + 1e-12)
     if step <= 0:
         return np.zeros(n_classes)
     # With few rows a class, a lower slope lets the rows that are merely near a class count.
-    if sureness * _ENOUGH_ROWS > n_rows / n_classes:
+    if variance_ratio * _ENOUGH_ROWS > n_rows / n_classes:
         softer = _SOFTER * logits + (1 - _SOFTER) * np.log(shares + 1 / n_rows)
         return shrunk_offsets(softer, shares) / _SOFTER
     return matching_offsets(logits, means + step * (shares - means))
 
 
-def _means_and_sureness(logits: np.ndarray) -> tuple[np.ndarray, float]:
+def _means_and_variance_ratio(logits: np.ndarray) -> tuple[np.ndarray, float]:
     """Return the mean probabilities, and how much of a multinomial count's variance they have."""
     probabilities = softmax(logits)
     means = probabilities.mean(0)
@@ -119,9 +124,9 @@ def closest_offsets(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return offsets + matching_offsets(logits + offsets, shares).clip(-limits, limits)
 
 
-def matched(logits: np.ndarray, shares: np.ndarray | None, n_population: int) -> np.ndarray:
+def matched(logits: np.ndarray, shares: np.ndarray | None, n_uniform: int) -> np.ndarray:
     """Return the logits with the first rows' mean probabilities at the shares, if any."""
-    return logits if shares is None else logits + closest_offsets(logits[:n_population], shares)
+    return logits if shares is None else logits + closest_offsets(logits[:n_uniform], shares)
 
 
 def label_shift_offsets(logits: np.ndarray, old: np.ndarray) -> np.ndarray:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-type Prior = float | Sequence[float] | np.ndarray | Mapping[Any, float] | pd.Series
+type SharesLike = float | Sequence[float] | np.ndarray | Mapping[Any, float] | pd.Series
 
 # Shares are often rounded to two digits each.
 _ROUNDING = 0.005
 
 
-def read_shares(p0: Prior, classes: np.ndarray | None = None, name: str = "p0") -> np.ndarray:
+def read_shares(p0: SharesLike, classes: np.ndarray | None = None, name: str = "p0") -> np.ndarray:
     """Return one share for each of the `classes`, or for as many classes as `p0` implies."""
     if isinstance(p0, Mapping | pd.Series):
         p0 = _in_class_order(dict(p0), classes_named_by(p0) if classes is None else classes, name)
@@ -40,7 +40,7 @@ def read_shares(p0: Prior, classes: np.ndarray | None = None, name: str = "p0") 
     return shares / shares.sum()
 
 
-def classes_named_by(p0: Prior | None) -> np.ndarray:
+def classes_named_by(p0: SharesLike | None) -> np.ndarray:
     """Return the classes of a model that has nothing but `p0` to name them."""
     if not isinstance(p0, Mapping | pd.Series):
         return np.arange(2 if p0 is None else len(read_shares(p0)))
@@ -76,3 +76,13 @@ def _in_class_order(by_label: dict[Any, float], classes: np.ndarray, name: str) 
 
 def _listed(classes: np.ndarray) -> str:
     return str(classes[:10].tolist()) + (" and more" if len(classes) > 10 else "")
+
+
+def jeffreys_shares(counts: np.ndarray) -> np.ndarray:
+    """Return the shares that counts suggest, with half a row more in each class."""
+    return (counts + 0.5) / np.sum(counts + 0.5)
+
+
+def total_variation(shares: np.ndarray, others: np.ndarray) -> float:
+    """Return the share of rows that would have to change class."""
+    return float(np.abs(shares - others).sum() / 2)

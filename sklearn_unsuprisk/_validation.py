@@ -1,6 +1,5 @@
 """X, y and the markers of what is known about each row, checked once."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from sklearn_unsuprisk._sklearn import count_rows
+from sklearn_unsuprisk._warn import warn
 
 # Rows as users hold them, or checked: an array or a CSR matrix.
 type Rows = Any
@@ -196,12 +196,11 @@ def _classes_among(found: np.ndarray, unlabeled_label: Any) -> np.ndarray:
 def warn_if_constant(values: np.ndarray) -> None:
     """Warn if all rows have the same scores or features, up to rounding."""
     if np.all(np.ptp(values, axis=0) <= 1e-9 * (1 + np.abs(values[0]))):
-        warnings.warn(
+        warn(
             "All training rows look the same to the model, so it can tell nothing apart. "
             "Check that X varies, that a text encoder knows its words, and that `lr` isn't "
             "too high.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 

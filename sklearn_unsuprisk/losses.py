@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
-from sklearn_unsuprisk._shares import Prior, read_shares
+from sklearn_unsuprisk._shares import SharesLike, read_shares
 
 __all__ = ["NonNegativeBregmanLoss", "UnsupervisedRiskLoss"]
 
@@ -54,7 +54,7 @@ class UnsupervisedRiskLoss(nn.Module):
     nodes: Tensor
     weights: Tensor
 
-    def __init__(self, p0: Prior, loss: str = "hinge") -> None:
+    def __init__(self, p0: SharesLike, loss: str = "hinge") -> None:
         super().__init__()
         if loss not in ("hinge", "exponential", "logistic"):
             raise ValueError(f"loss must be 'hinge', 'exponential' or 'logistic', got {loss!r}.")

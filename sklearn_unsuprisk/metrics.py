@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array
 from sklearn_unsuprisk._logits import label_shift_offsets
 from sklearn_unsuprisk._models.scikit import last_step
 from sklearn_unsuprisk._models.trained import copy_trained
-from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
+from sklearn_unsuprisk._shares import SharesLike, as_p0, read_shares
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._threads import process_safe
@@ -26,7 +26,7 @@ from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 __all__ = ["estimate_prior", "labeled_only", "neg_risk_scorer", "unsupervised_risk"]
 
 
-def unsupervised_risk(scores: ArrayLike, p0: Prior, *, loss: str = "hinge") -> float:
+def unsupervised_risk(scores: ArrayLike, p0: SharesLike, *, loss: str = "hinge") -> float:
     """Return the unsupervised risk of some scores; lower is better.
 
     It compares models at one `p0`. It can't choose `p0`, since it favours extreme values.
@@ -139,7 +139,7 @@ def estimate_prior(
     X: Rows,
     *,
     reference: Any = None,
-    training_p0: Prior | None = None,
+    training_p0: SharesLike | None = None,
     column_kinds: ColumnKinds = None,
 ) -> float | np.ndarray:
     """Estimate the class shares in X, where only they have changed since training.
@@ -199,7 +199,7 @@ def estimate_prior(
     return as_p0(shares / shares.sum())
 
 
-def _likeliest_shares(classifier: Any, X: Rows, training_p0: Prior | None) -> np.ndarray:
+def _likeliest_shares(classifier: Any, X: Rows, training_p0: SharesLike | None) -> np.ndarray:
     labels = list(training_p0) if isinstance(training_p0, dict) else []
     copy = copy_trained(classifier, X, np.array(labels))
     if not copy.view().gives_log_odds:

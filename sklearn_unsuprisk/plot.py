@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_unsuprisk._models.scikit import transform_for_last_step
-from sklearn_unsuprisk._shares import Prior, read_shares
+from sklearn_unsuprisk._shares import SharesLike, read_shares
 from sklearn_unsuprisk._validation import Rows, check_mask
 from sklearn_unsuprisk.assess._report import TITLES, ShiftReport
 from sklearn_unsuprisk.classify._base import as_logits
@@ -75,7 +75,9 @@ class ScoreDistributionDisplay:
     1
     """
 
-    def __init__(self, scores: dict[str, np.ndarray], p0: Prior, classes: Any = (0, 1)) -> None:
+    def __init__(
+        self, scores: dict[str, np.ndarray], p0: SharesLike, classes: Any = (0, 1)
+    ) -> None:
         self.scores = scores
         self.p0 = p0
         self.classes = classes

@@ -17,11 +17,12 @@ from sklearn_unsuprisk._saved.parts import Part
 _STRENGTH = 0.3
 # A learnt scorer's prior ramps up, between these shares of it, as its tail's z score does.
 _TAIL_Z_SCORES, _PRIOR_SHARES = [2.0, 3.0], [0.15, 1.0]
-# Real tails are heavier than a Gaussian's, so from here the surprise grows along its tangent.
+# Real tails are heavier than a Gaussian's, so from here the tail loss grows along its tangent.
 _BEND, _TANGENT = 2.0, 2.37
-# Surprise beyond this counts in part, however little weight the evidence leaves a scorer.
+# A tail loss beyond this counts in part, however little weight the evidence leaves a scorer.
 _FAR, _FAR_WEIGHT = 8.0, 0.5
-# So does this much by the unconfirmed weights, so that other kinds of outlier are still found.
+# The mean tail loss without the scorers that use confirmed outliers is penalised beyond the first,
+# by the second's weight, so that other kinds of outlier are still found.
 _ODD, _ODD_WEIGHT = 2.0, 2.0
 
 
@@ -43,9 +44,9 @@ class Traits(NamedTuple):
 
 @dataclass
 class Blend(Part):
-    """A weighted mean of surprises: minus the log of the chance that an inlier is as odd.
+    """A weighted form of Fisher's method: the mean of minus the log of each scorer's p-value.
 
-    A surprise is never negative, so no scorer can vouch for a row that another finds odd.
+    That tail loss is never negative, so no scorer can vouch for a row that another finds odd.
     """
 
     evidence: Evidence
@@ -63,7 +64,7 @@ class Blend(Part):
         scorers: Sequence[Traits],
         is_known: np.ndarray,
         is_confirmed: np.ndarray,
-        trust: float,
+        known_weight: float,
         folds: np.ndarray,
     ) -> tuple[Blend, np.ndarray]:
         """Return the blend, and each row's score under one that was fitted without its fold."""
@@ -71,7 +72,9 @@ class Blend(Part):
         is_confirmed = is_confirmed & (len(set(folds[is_confirmed])) > 1)
 
         def fit(rows: np.ndarray | slice) -> Blend:
-            return cls.fit(terms[:, rows], scorers, is_known[rows], is_confirmed[rows], trust)
+            return cls.fit(
+                terms[:, rows], scorers, is_known[rows], is_confirmed[rows], known_weight
+            )
 
         return fit(slice(None)), out_of_fold(lambda train, test: fit(train)(terms[:, test]), folds)
 
@@ -82,17 +85,18 @@ class Blend(Part):
         scorers: Sequence[Traits],
         is_known: np.ndarray,
         is_confirmed: np.ndarray,
-        trust: float,
+        known_weight: float,
     ) -> Blend:
         """Fit to the scorers' held-out `terms`, of shape (n_scorers, n_rows).
 
-        Unless `trust` in the known inliers is 1, the first scorer picks those that set the scales.
+        Unless the known inliers have full weight, the first scorer picks the inliers that set the
+        scales.
         """
         names, prior, extrapolates, uses_confirmed, is_penalty, min_spread = map(
             np.array, zip(*scorers, strict=True)
         )
         is_inlier = is_known
-        if trust < 1 or not is_known.any():
+        if known_weight < 1 or not is_known.any():
             is_inlier = likely_inliers(-terms[0], is_known)
         is_inlier = is_inlier & ~is_confirmed if np.any(is_inlier & ~is_confirmed) else is_inlier
         center = terms[:, is_inlier].mean(1)
@@ -105,7 +109,7 @@ class Blend(Part):
             figures = rank_z_scores(-terms, is_known)
             # Where the other rows hold no outliers, a ratio is noise that hides new ones.
             is_ratio = ~extrapolates & ~uses_confirmed
-            oddness = (prior * is_ratio) @ _surprises(terms, center, spread)
+            oddness = (prior * is_ratio) @ _tail_losses(terms, center, spread)
             prior[is_ratio] *= np.interp(
                 tail_z_score(oddness, is_known), _TAIL_Z_SCORES, _PRIOR_SHARES
             )
@@ -113,19 +117,21 @@ class Blend(Part):
             labeled = is_inlier | is_confirmed
             figures = np.nan_to_num(figures) + rank_z_scores(-terms[:, labeled], is_inlier[labeled])
         evidence = Evidence.weigh(names.tolist(), figures, prior, _STRENGTH)
-        unconfirmed = uses_confirmed.any() * prior * ~uses_confirmed / prior[~uses_confirmed].sum()
+        unconfirmed = np.zeros(len(prior))
+        if uses_confirmed.any():
+            unconfirmed = np.where(uses_confirmed, 0, prior) / prior[~uses_confirmed].sum()
         return cls(evidence, unconfirmed, center, spread, extrapolates & ~is_penalty, is_penalty)
 
     def __call__(self, terms: np.ndarray) -> np.ndarray:
         """Return scores that are higher for inliers, and about 0 for a typical one."""
-        surprises = _surprises(terms, self.center, self.spread)
-        far = surprises[self.extrapolates].max(0, initial=_FAR) - _FAR
-        mean, unconfirmed = np.array([self.evidence.weights, self.unconfirmed]) @ surprises
+        tail_losses = _tail_losses(terms, self.center, self.spread)
+        far = tail_losses[self.extrapolates].max(0, initial=_FAR) - _FAR
+        mean, unconfirmed = np.array([self.evidence.weights, self.unconfirmed]) @ tail_losses
         guards = _FAR_WEIGHT * far + _ODD_WEIGHT * np.maximum(unconfirmed - _ODD, 0)
         return 1 - mean - guards - terms[self.is_penalty].sum(0)
 
 
-def _surprises(terms: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _tail_losses(terms: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
     deviations = (terms - center[:, None]) / spread[:, None]
     bent = np.minimum(deviations, _BEND)
     return _TANGENT * (deviations - bent) - log_ndtr(-bent)

@@ -1,6 +1,5 @@
 """What the detectors share: the threshold, p-values and `score`."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -15,6 +14,7 @@ from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
 from sklearn_unsuprisk._validation import Rows, check_aligned, split_labels
+from sklearn_unsuprisk._warn import warn
 
 # This bounds a model's size, and lets a rank fit in 16 bits.
 _MAX_KEPT_SCORES = 20_000
@@ -78,10 +78,9 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
             return float(np.quantile(self._training_scores, float(self.contamination)))
         n_below = int(self.false_alarm_rate * (len(self._inlier_scores) + 1) + 1e-9)
         if n_below == 0 and len(self._inlier_scores) >= MIN_CALIBRATION_ROWS:
-            warnings.warn(
+            warn(
                 f"false_alarm_rate={self.false_alarm_rate} can't be met with so few "
                 f"inliers to calibrate on; expect {1 / (len(self._inlier_scores) + 1):.2g}.",
-                stacklevel=2,
             )
         score = self._inlier_scores[max(n_below - 1, 0)]
         # Duplicates of that inlier must pass, however their batch rounds.

@@ -38,14 +38,23 @@ def calibrating_rows(
         return is_known
     depths = np.quantile(scores[~is_confirmed], 0.99) - scores
     ordered = np.sort(depths[~is_confirmed])
-    cuts = ordered[len(ordered) // 2 :]
-    n_beyond = len(ordered) - np.searchsorted(ordered, cuts)
-    n_before = np.searchsorted(ordered, cuts) - np.searchsorted(ordered, cuts / 2)
+    return ~is_confirmed & (depths < min(_cut_at_separate_group(ordered), _cut_at_leap(ordered)))
+
+
+def _cut_at_separate_group(depths: np.ndarray) -> float:
+    """Return the one of the sorted `depths` from which rows far outnumber those halfway there."""
+    cuts = depths[len(depths) // 2 :]
+    n_beyond = len(depths) - np.searchsorted(depths, cuts)
+    n_before = np.searchsorted(depths, cuts) - np.searchsorted(depths, cuts / 2)
     contrast = (cuts > _DEEP) * n_beyond / (n_before + 2)
-    cut = cuts[contrast.argmax()] if contrast.max() > _MIN_CONTRAST else np.inf
-    # Even one row is no part of the tail if it lies many times further out than the next.
+    return cuts[contrast.argmax()] if contrast.max() > _MIN_CONTRAST else np.inf
+
+
+def _cut_at_leap(depths: np.ndarray) -> float:
+    """Return the first of the sorted `depths` that is many times the one before it."""
+    cuts = depths[len(depths) // 2 :]
     is_leap = cuts[1:] > _LEAP * np.maximum(cuts[:-1], _DEEP)
-    return ~is_confirmed & (depths < cuts[1:][is_leap].min(initial=cut))
+    return cuts[1:][is_leap].min(initial=np.inf)
 
 
 def _crowd_the_tail(scores: np.ndarray, is_known: np.ndarray) -> bool:
@@ -58,11 +67,11 @@ def _crowd_the_tail(scores: np.ndarray, is_known: np.ndarray) -> bool:
     return hypergeom.sf(n_both - 1, len(scores), is_known.sum(), is_low.sum()) < _BY_CHANCE
 
 
-def inlier_share(scores: np.ndarray, is_known: np.ndarray, caution: float = 1.0) -> float:
+def inlier_share(scores: np.ndarray, is_known: np.ndarray, n_standard_errors: float = 1.0) -> float:
     """Estimate the share of inliers among the unlabeled rows, from held-out scores.
 
     Above a high score nearly all rows are inliers, so the unlabeled rows' mass there, over
-    the known rows', is that share. The cut with the lowest upper bound, at `caution`
+    the known rows', is that share. The cut with the lowest upper bound, at `n_standard_errors`
     standard errors, is used.
     """
     known, unlabeled = scores[is_known], np.sort(scores[~is_known])
@@ -70,4 +79,6 @@ def inlier_share(scores: np.ndarray, is_known: np.ndarray, caution: float = 1.0)
     known_mass = (known >= cuts[:, None]).mean(1)
     shares = (1 - np.searchsorted(unlabeled, cuts) / len(unlabeled)) / known_mass
     error = np.sqrt(1 / len(known) + 1 / len(unlabeled)) / known_mass
-    return float(np.clip(shares[np.argmin(shares + caution * error)], 1 / len(unlabeled), 1))
+    return float(
+        np.clip(shares[np.argmin(shares + n_standard_errors * error)], 1 / len(unlabeled), 1)
+    )

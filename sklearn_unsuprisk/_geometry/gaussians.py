@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklearn_unsuprisk._geometry.neighbors import squared_distances
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 from torch import nn
 
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows

@@ -15,8 +15,8 @@ from sklearn.utils.validation import validate_data
 from skorch import NeuralNetBinaryClassifier
 from torch import nn
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._sklearn import positive_label
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._validation import Rows, check_numeric

@@ -12,8 +12,8 @@ from scipy.stats import linregress
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._training.batches import Source
 from sklearn_unsuprisk._training.net import autocast

@@ -15,6 +15,8 @@ from sklearn_unsuprisk._models.tuned import TunedModel
 from sklearn_unsuprisk._training.rows import placement
 from sklearn_unsuprisk._validation import (
     Rows,
+    labels_in,
+    read_reference,
 )
 
 
@@ -59,3 +61,11 @@ def tuned_model_of(estimator: Any) -> TunedModel | None:
     """Return what an earlier tuning made, if the estimator is the tuner or its `estimator_`."""
     held = (getattr(unwrap(estimator), name, None) for name in ("_tuned", "tuned"))
     return next((value for value in held if isinstance(value, TunedModel)), None)
+
+
+def known_labels(X: Rows, y: Any, unlabeled_label: Any, reference: Any) -> np.ndarray:
+    """Return the distinct labels in `y` and in any `reference`."""
+    labels = set(labels_in(y, unlabeled_label, X))
+    if reference is not None:
+        labels |= set(read_reference(reference, None)[1])
+    return np.array(list(labels))

@@ -10,8 +10,8 @@ from sklearn.linear_model import ridge_regression
 from sklearn.utils import gen_batches
 from torch import Tensor
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._images import check_images, read_image
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer, LayerCall, TorchModel
 from sklearn_unsuprisk._tokens import TokenizedTexts
 from sklearn_unsuprisk._training.batches import Source

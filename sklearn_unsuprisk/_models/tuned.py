@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sklearn_unsuprisk._geometry.features import Features
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.built_in import BuiltInModel, Reader
 from sklearn_unsuprisk._models.dispatch import view
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._sklearn import count_rows

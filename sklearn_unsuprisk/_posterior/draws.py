@@ -11,7 +11,7 @@ from sklearn_unsuprisk._posterior.posterior import Posterior
 def draw_probabilities(
     posterior: Posterior, n_draws: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Yield about `n_draws` sets of probabilities, for the unlabeled rows given that they are."""
+    """Yield about `n_draws` sets of probabilities, given that a row wasn't picked for a label."""
     experts = posterior.proposals.with_model(posterior.problem)[0]
     n_of_component = np.round(n_draws * posterior.weights).astype(int)
     for component, n_sets in zip(posterior.components, n_of_component, strict=True):

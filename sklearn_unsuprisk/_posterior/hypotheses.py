@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from sklearn_unsuprisk._logits import shrunk_offsets, softmax
-from sklearn_unsuprisk._posterior.laplace import Prior
+from sklearn_unsuprisk._posterior.laplace import GaussianPrior
 from sklearn_unsuprisk._posterior.problem import Problem
 
 # Known shares leave the offsets this part of their spread.
@@ -24,7 +24,7 @@ class Hypothesis:
 
     probability: float
     # Whether the experts' weights are about equal, or all on the model.
-    pools: bool
+    pools_experts: bool
     weight_sd: float
     offset_sd: float
     amplitude: float
@@ -38,16 +38,16 @@ class Hypothesis:
     @property
     def has_drifted(self) -> bool:
         """Whether the model may be wrong where it is sure."""
-        return self.pools or self.curve_sd >= 1
+        return self.pools_experts or self.curve_sd >= 1
 
     @property
     def is_unchanged(self) -> bool:
         """Whether the model is right as it is."""
         return self.offset_sd == 0 and self.slope == 1
 
-    def prior(self, problem: Problem, n_experts: int) -> Prior:
+    def prior(self, problem: Problem, n_experts: int) -> GaussianPrior:
         """Return the prior for the problem's rows. The model is the first expert."""
-        mean = np.full(n_experts, 1 / n_experts) if self.pools else np.eye(n_experts)[0]
+        mean = np.full(n_experts, 1 / n_experts) if self.pools_experts else np.eye(n_experts)[0]
         offset_sd = self.offset_sd * (1.0 if problem.shares is None else OFFSET_ROOM)
         basis = np.full((len(problem.codes), 1), offset_sd)
         unexplained = np.zeros(len(basis))
@@ -56,7 +56,7 @@ class Hypothesis:
             unexplained = self.amplitude**2 * problem.sample.unexplained_variance
         if self.curve_sd:
             basis = np.c_[basis, self.curve_sd * problem.curve_basis]
-        return Prior(self.slope * mean, self.weight_sd * (mean > 0), basis, unexplained)
+        return GaussianPrior(self.slope * mean, self.weight_sd * (mean > 0), basis, unexplained)
 
     def pseudo_counts(self, problem: Problem) -> np.ndarray:
         """Return the Dirichlet prior on the shares."""
@@ -69,7 +69,7 @@ class Hypothesis:
     def log_probability(self, problem: Problem) -> float:
         """Return its log probability, times the density of the given or the expected shares."""
         if problem.shares is not None:
-            return np.log(self.probability) + log_density_of_shares(problem, self.pools)
+            return np.log(self.probability) + log_density_of_shares(problem, self.pools_experts)
         # The height of the Dirichlet density at its mode, relative to a flat one.
         k, concentration = problem.sample.n_classes, 1 + self.pseudo_count
         log_norm = gammaln(k * concentration) - k * gammaln(concentration) - gammaln(k)
@@ -79,32 +79,32 @@ class Hypothesis:
 # For a model that came trained. It is still right, or only the shares have moved; either way it
 # may be timid, as forests are. Or the rows have drifted, a little or a lot.
 FROZEN = (
-    Hypothesis(0.385, pools=False, weight_sd=0.3, offset_sd=0.0, amplitude=0.0),
-    Hypothesis(0.115, pools=False, weight_sd=1.0, offset_sd=0.0, amplitude=0.0, slope=3.0),
-    Hypothesis(0.1, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0),
-    Hypothesis(0.1, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=3.0),
-    Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
-    Hypothesis(0.15, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
+    Hypothesis(0.385, pools_experts=False, weight_sd=0.3, offset_sd=0.0, amplitude=0.0),
+    Hypothesis(0.115, pools_experts=False, weight_sd=1.0, offset_sd=0.0, amplitude=0.0, slope=3.0),
+    Hypothesis(0.1, pools_experts=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0),
+    Hypothesis(0.1, pools_experts=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=3.0),
+    Hypothesis(0.15, pools_experts=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0),
+    Hypothesis(0.15, pools_experts=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0),
 )
 # For one that is trained on the few labels. If the rows cluster by their class, the classes are
 # about equally common, or not, or lie far apart.
 _CLUSTERS_HELP = (
     Hypothesis(
         1 / 3,
-        pools=True,
+        pools_experts=True,
         weight_sd=0.15,
         offset_sd=0.5,
         amplitude=0.7,
         pseudo_count=20.0,
         slope=1.4,
     ),
-    Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2),
-    Hypothesis(1 / 3, pools=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2, slope=2.0),
+    Hypothesis(1 / 3, pools_experts=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2),
+    Hypothesis(1 / 3, pools_experts=True, weight_sd=0.15, offset_sd=1.0, amplitude=1.2, slope=2.0),
 )
 # If they cluster by something else, only the base counts. It may be too sure of itself.
 _CLUSTERS_MISLEAD = (
-    Hypothesis(0.7, pools=False, weight_sd=0.25, offset_sd=0.3, amplitude=0.0),
-    Hypothesis(0.3, pools=False, weight_sd=0.2, offset_sd=0.3, amplitude=0.3, slope=0.3),
+    Hypothesis(0.7, pools_experts=False, weight_sd=0.25, offset_sd=0.3, amplitude=0.0),
+    Hypothesis(0.3, pools_experts=False, weight_sd=0.2, offset_sd=0.3, amplitude=0.3, slope=0.3),
 )
 # The chance that they help is this power of the experts' agreement with the base, within bounds.
 _AGREEMENT_POWER, _HELP_BOUNDS = 8, (0.02, 0.9)
@@ -130,23 +130,23 @@ def for_trained_base(experts: np.ndarray) -> list[Hypothesis]:
     ]
 
 
-def log_density_of_shares(problem: Problem, has_drifted: bool) -> float:
+def log_density_of_shares(problem: Problem, pools_experts: bool) -> float:
     """Return how well the given shares suit a frozen model, by the offsets that they need."""
     if problem.shares is None or not problem.is_frozen:
         return 0.0
     shares, reference = problem.shares.clip(min=1e-6), problem.sample.reference
-    logits = problem.base[: problem.sample.n_population]
+    logits = problem.base[: problem.sample.n_uniform]
     offsets = shrunk_offsets(logits, shares)
     probabilities = softmax(logits + offsets)
     # K offsets have K - 1 degrees of freedom.
     free = 1 - 1 / len(shares)
     # A sample misses its shares by luck, and a sure model needs large offsets to follow that.
     sensitivity = np.mean(probabilities * (1 - probabilities), axis=0) / free
-    luck = shares * (1 - shares) / len(logits) / (sensitivity**2 + 1e-12)
+    sampling_variance = shares * (1 - shares) / len(logits) / (sensitivity**2 + 1e-12)
 
-    sd = _DRIFT_SD if has_drifted else _SHIFT_SD
-    if reference is not None and not has_drifted:
+    sd = _DRIFT_SD if pools_experts else _SHIFT_SD
+    if reference is not None and not pools_experts:
         offsets, sd = offsets - np.log(shares / reference.shares), _KNOWN_SHIFT_SD
-    variances = sd**2 + luck
+    variances = sd**2 + sampling_variance
     deviations = offsets - np.average(offsets, weights=1 / variances)
     return float(-(free * np.log(variances).sum() + np.sum(deviations**2 / variances)) / 2)

@@ -96,7 +96,7 @@ def _alerts_and_reports(subsample: Subsample, cut: ScoreCut, classes: np.ndarray
 
 
 def _log_chosen_counts(counts: np.ndarray) -> float:
-    """Return the chance that someone who picks by class takes these numbers."""
+    """Return the log probability that someone who picks by class takes these numbers."""
     chances = [
         _log_dirichlet_multinomial(counts, concentration) for concentration in _CONCENTRATIONS
     ]

@@ -15,7 +15,7 @@ _MAX_STEPS = 40
 
 
 @dataclass
-class Prior:
+class GaussianPrior:
     """Logits ``weights @ experts + basis @ coefficients``, with standard normal coefficients."""
 
     # The experts' weights are independent and normal.
@@ -31,7 +31,7 @@ class Prior:
 class LaplaceFit:
     """The posterior's mode, and the log marginal likelihood."""
 
-    prior: Prior
+    prior: GaussianPrior
     weights: np.ndarray
     coefficients: np.ndarray
     log_evidence: float
@@ -53,7 +53,7 @@ class LaplaceFit:
             yield moved + self.prior.basis @ coefficients
 
 
-def fit_laplace(prior: Prior, experts: np.ndarray, likelihood: Likelihood) -> LaplaceFit:
+def fit_laplace(prior: GaussianPrior, experts: np.ndarray, likelihood: Likelihood) -> LaplaceFit:
     """Find the mode (Rasmussen and Williams, 2006, section 3.4), with all priors made standard."""
     # MacKay's (1992) moderation averages over the unexplained variance of two logits.
     moderation = 1 / np.sqrt(1 + np.pi / 8 * 2 * prior.unexplained[likelihood.rows, None])
@@ -124,7 +124,7 @@ class Curvature:
     def draws(
         self, n_draws: int, rng: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield deviations of the weights from their margin, and of the coefficients given them."""
+        """Yield deviations of the weights, marginally, and of the coefficients given them."""
         roots = np.linalg.cholesky(np.linalg.inv(np.array(list(self._of_classes()))))
         mixed = self.basis.T @ (self._deviations * self.probabilities).transpose(2, 1, 0)
         whitened = roots.transpose(0, 2, 1) @ mixed

@@ -23,13 +23,13 @@ class Likelihood:
     def __init__(self, codes: np.ndarray) -> None:
         self.rows = np.flatnonzero(codes != UNLABELED)
         self.labels = codes[self.rows]
-        self.cells = np.arange(len(self.labels)), self.labels
+        self.label_index = np.arange(len(self.labels)), self.labels
 
     def loss_and_gradient(self, probabilities: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the negative log likelihood, and its gradient in the logits."""
         gradient = np.array(probabilities)
-        gradient[self.cells] -= 1
-        return -np.log(probabilities[self.cells] + 1e-300).sum(), gradient
+        gradient[self.label_index] -= 1
+        return -np.log(probabilities[self.label_index] + 1e-300).sum(), gradient
 
     def information(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the labeled rows' probabilities given that they were picked, and the
@@ -56,7 +56,9 @@ class StratifiedLikelihood(Likelihood):
         self.row_shares = np.repeat([1, self.weight], [len(labeled), len(unlabeled)])
         self.row_shares /= self.row_shares.sum()
         self.labeled_strata, self.strata = strata[labeled], strata[unlabeled]
-        self.n_picked = np.bincount(self.labeled_strata[self.cells], minlength=strata.max() + 1)
+        self.n_picked = np.bincount(
+            self.labeled_strata[self.label_index], minlength=strata.max() + 1
+        )
         # Minus the log chance that a row of each stratum is passed over. Calls start from the last.
         self.hazards = np.zeros(len(self.n_picked))
 

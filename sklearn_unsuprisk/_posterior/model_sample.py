@@ -1,7 +1,7 @@
 """Set the rows that a model gets beside each other, and beside its reference rows."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import joblib
@@ -13,10 +13,11 @@ from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.logged import logged_names
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Reference, Sample, Subsample
+from sklearn_unsuprisk._shares import jeffreys_shares
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import NUMBER
 from sklearn_unsuprisk._table.kinds import ColumnKinds
-from sklearn_unsuprisk._table.reading import Table, check_table, table_of
+from sklearn_unsuprisk._table.reading import Table, check_table, kinds_of_inputs, table_of
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
 
@@ -39,21 +40,33 @@ class ModelSample:
     def of(
         cls,
         model: Tunable,
-        inputs: Rows,
+        rows: Rows,
         subsample: Subsample,
+        reference: tuple[Rows, np.ndarray] | None,
         column_kinds: ColumnKinds,
         rng: np.random.Generator,
+        earlier: ModelSample | None = None,
     ) -> ModelSample:
-        """Compare the rows by what the model gets or, if that is no table, by what it gives."""
-        logits, table = model.logits(inputs), table_of(inputs, column_kinds)
+        """Compare the `rows` by what the model gets or, if that is no table, by what it gives.
+
+        An `earlier` sample's coordinates are reused if its model got the same inputs.
+        """
+        inputs = model.inputs(rows)
+        if earlier is not None and earlier._has_inputs(inputs):
+            return replace(earlier, model=model, logits=model.logits(inputs))
+        logits = model.logits(inputs)
+        table = table_of(inputs, kinds_of_inputs(column_kinds, rows, inputs))
         reads_logits = table is None
-        rows = model.uncorrected(inputs, logits) if reads_logits else check_table(inputs)
-        table = table or Table.fit(rows)
-        cells = table.read(rows)
+        compared = model.uncorrected(inputs, logits) if reads_logits else check_table(inputs)
+        table = table or Table.fit(compared)
+        cells = table.read(compared)
         space = RowSpace.fit(table, cells, rng)
         columns = space.columns(cells)
         sample = Sample(subsample, columns, space.coordinates(columns), logits.shape[1])
-        return cls(model, inputs, logits, space, sample, reads_logits)
+        self = cls(model, inputs, logits, space, sample, reads_logits)
+        if reference is not None:
+            self._refer_to(*reference, rng)
+        return self
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -65,7 +78,7 @@ class ModelSample:
         """The columns that hold the model's logged scores."""
         return logged_names(self.model.model, self.inputs)
 
-    def has_inputs(self, inputs: Rows) -> bool:
+    def _has_inputs(self, inputs: Rows) -> bool:
         """Whether these are the same inputs, as they are for a base with no fitted steps."""
         is_reusable = not self.reads_logits and self.sample.reference is None
         return is_reusable and joblib.hash(inputs) == joblib.hash(self.inputs)
@@ -76,13 +89,12 @@ class ModelSample:
             return self.space.table.read(check_table(inputs))
         return self.space.table.read(self.model.uncorrected(inputs, self.model.logits(inputs)))
 
-    def refer_to(self, X: Rows, codes: np.ndarray, rng: np.random.Generator) -> None:
+    def _refer_to(self, X: Rows, codes: np.ndarray, rng: np.random.Generator) -> None:
         """Add labeled rows of the kind that the model was built for."""
         rows = sample_rows(len(codes), SAMPLE_ROWS, rng)
         cells = self.cells(self.model.inputs(take_rows(X, rows)))
         aligner = Aligner(self, cells, codes[rows])
-        counts = np.bincount(codes, minlength=self.sample.n_classes) + 0.5
-        shares = counts / counts.sum()
+        shares = jeffreys_shares(np.bincount(codes, minlength=self.sample.n_classes))
         # Every fold of the labels asks for the same shares.
         align = lru_cache(maxsize=2)(aligner)
         self.sample.reference = Reference(self.space.columns(cells), codes[rows], shares, align)

@@ -20,11 +20,12 @@ from sklearn_unsuprisk._posterior.laplace import LaplaceFit, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import ConditionalLikelihood, StratifiedLikelihood
 from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.proposals import MakeProblem, Proposals, propose
+from sklearn_unsuprisk._shares import total_variation
 
 # The prior chance that a given `p0` is plainly wrong, as it is with its classes swapped.
 _WRONG_SHARES = 0.02
 # The way of picking that keeps the shares is taken if it is this likely, and the other would
-# move this many rows.
+# move this share of the rows.
 _PLAUSIBLE, _MATERIAL = 0.1, 0.1
 # The other reading is reported down to this probability, since the priors alone can make it small.
 _CONCEIVABLE = 1e-3
@@ -82,21 +83,21 @@ class Posterior:
         unchanged = self.weights @ [part.hypothesis.is_unchanged for part in self.components]
         own = self.problem.own_probabilities
         distances = _beyond_labeled(np.log(own + 1e-6), self.problem.labeled)
-        # The evidence against it comes from other rows, and counts half.
-        trust = 1 / (1 + np.sqrt(unchanged) * np.expm1(_ODDS_PER_NAT * distances))
-        return trust * mean + (1 - trust) * own
+        # The root halves the log probability of no change, whose evidence comes from other rows.
+        posterior_weight = 1 / (1 + np.sqrt(unchanged) * np.expm1(_ODDS_PER_NAT * distances))
+        return posterior_weight * mean + (1 - posterior_weight) * own
 
     @property
     def shares(self) -> np.ndarray:
         """The shares that were given, or else found."""
         if self.problem.shares is not None:
             return self.problem.shares
-        return self.probabilities[: self.problem.sample.n_population].mean(0)
+        return self.probabilities[: self.problem.sample.n_uniform].mean(0)
 
     @property
     def still_right(self) -> float:
         """The probability that the model needs no more than a temperature and offsets."""
-        return float(self.weights @ [not part.hypothesis.pools for part in self.components])
+        return float(self.weights @ [not part.hypothesis.pools_experts for part in self.components])
 
     @property
     def label_sampling(self) -> str | None:
@@ -122,7 +123,7 @@ class Posterior:
         return np.tensordot(self.weights, parts, 1)
 
     @property
-    def evidence(self) -> Evidence:
+    def expert_summary(self) -> Evidence:
         """Each expert's accuracy on held-out labels, and its part of the weights."""
         tested, codes = self.proposals.tested, self.problem.codes
         is_right = self.proposals.held_out[:, tested].argmax(2) == codes[tested]
@@ -143,10 +144,10 @@ def fit_posterior(problem: Problem, make_problem: MakeProblem, label_sampling: s
     posterior = average(problem, proposals, hypotheses, candidates)
     if problem.shares is not None and candidates:
         # Shares are either met or ignored, since a compromise would be neither.
-        # Someone who gave them didn't expect even ones.
+        # If `p0` is wrong, equal shares are no better a guess.
         uneven = [replace(hypothesis, pseudo_count=0.0) for hypothesis in hypotheses]
         without_shares = average(replace(problem, shares=None), proposals, uneven, candidates)
-        log_odds = np.log(_WRONG_SHARES) + log_density_of_shares(problem, has_drifted=True)
+        log_odds = np.log(_WRONG_SHARES) + log_density_of_shares(problem, pools_experts=True)
         if without_shares.log_evidence + log_odds > posterior.log_evidence:
             posterior = without_shares
     if posterior.problem.shares is None and candidates and label_sampling == "auto":
@@ -179,7 +180,7 @@ def _from_prior(problem: Problem, proposals: Proposals, hypothesis: Hypothesis) 
     coefficients = np.zeros((prior.basis.shape[1], problem.sample.n_classes))
     fit = LaplaceFit(prior, prior.weight_mean, coefficients, 0.0)
     probabilities = problem.probabilities(
-        fit.logits(proposals.logits) if hypothesis.pools else problem.base
+        fit.logits(proposals.logits) if hypothesis.pools_experts else problem.base
     )
     return Component(hypothesis, None, fit, hypothesis.log_probability(problem), probabilities)
 
@@ -189,7 +190,7 @@ def _from_labels(
 ) -> Component:
     prior, subsample = hypothesis.prior(problem, len(proposals.names)), problem.sample.subsample
     settings = subsample, design.strata, hypothesis.pseudo_counts(problem)
-    if problem.is_frozen and not hypothesis.pools:
+    if problem.is_frozen and not hypothesis.pools_experts:
         likelihood = StratifiedLikelihood(*settings)
     else:
         fixed = problem.own_probabilities if problem.is_frozen else None
@@ -208,9 +209,9 @@ def _on_the_safe_side(posterior: Posterior) -> Posterior:
     """Unequal labels by class look like new shares. Where either may be so, keep the shares."""
     expected = posterior.problem.expected_shares
     readings = [posterior.given_by_class(is_by_class) for is_by_class in (True, False)]
-    safe, rival = sorted(readings, key=lambda reading: _distance(reading.shares, expected))
+    safe, rival = sorted(readings, key=lambda reading: total_variation(reading.shares, expected))
     is_plausible = safe.log_evidence - posterior.log_evidence > np.log(_PLAUSIBLE)
-    if not is_plausible or _distance(safe.shares, rival.shares) <= _MATERIAL:
+    if not is_plausible or total_variation(safe.shares, rival.shares) <= _MATERIAL:
         return posterior
     if rival.log_evidence - posterior.log_evidence > np.log(_CONCEIVABLE):
         safe.rival_shares = rival.shares
@@ -221,8 +222,3 @@ def _beyond_labeled(scores: np.ndarray, labeled: np.ndarray) -> np.ndarray:
     """Return, as a column, how far each row's scores lie outside the labeled rows' range."""
     nearest = scores.clip(scores[labeled].min(0), scores[labeled].max(0))
     return np.abs(scores - nearest).max(1, keepdims=True)
-
-
-def _distance(shares: np.ndarray, others: np.ndarray) -> float:
-    """Return the total variation: the share of rows that would have to change class."""
-    return float(np.abs(shares - others).sum() / 2)

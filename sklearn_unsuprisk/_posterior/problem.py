@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._geometry.modes import mixture_slope
-from sklearn_unsuprisk._logits import matched, softmax, spread_of
+from sklearn_unsuprisk._logits import matched, one_hot, softmax, spread_of
 from sklearn_unsuprisk._posterior.kernel import score_basis
 from sklearn_unsuprisk._posterior.sample import Sample
 from sklearn_unsuprisk._training.trainer import Trainer
@@ -46,12 +46,12 @@ class Problem:
     @cached_property
     def targets(self) -> np.ndarray:
         """Those labels, one-hot."""
-        return 1.0 * (self.codes[self.labeled, None] == np.arange(self.sample.n_classes))
+        return one_hot(self.codes[self.labeled], self.sample.n_classes)
 
     @cached_property
     def slope(self) -> float:
         """The factor that turns the base's scores into logits."""
-        population = self.scores[: self.sample.n_population]
+        population = self.scores[: self.sample.n_uniform]
         if not self.gives_log_odds:
             shares = softmax(population).mean(0) if self.shares is None else self.shares
             return mixture_slope(population, shares)
@@ -81,7 +81,7 @@ class Problem:
         """The reference's shares, or else the base's mean probabilities."""
         if self.sample.reference is not None:
             return self.sample.reference.shares
-        return self.own_probabilities[: self.sample.n_population].mean(0)
+        return self.own_probabilities[: self.sample.n_uniform].mean(0)
 
     @cached_property
     def aligned(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +93,7 @@ class Problem:
     def probabilities(self, logits: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
         """Return probabilities that average to these shares, or else to any known ones."""
         shares = self.shares if shares is None else shares
-        return softmax(matched(logits, shares, self.sample.n_population))
+        return softmax(matched(logits, shares, self.sample.n_uniform))
 
 
 @dataclass
@@ -116,7 +116,7 @@ class PseudoLabels:
             ratios = (probabilities.mean(0) + 1e-3) / (problem.targets.sum(0) + 0.5)
             probabilities = softmax(logits + np.log(ratios))
         probabilities[problem.labeled] = problem.targets
-        found = probabilities[: problem.sample.n_population].mean(0)
+        found = probabilities[: problem.sample.n_uniform].mean(0)
         if graph is None:
             # Discount the directions along which rows of one class differ.
             ridge = _RIDGE_PER_COMPONENT * features.shape[1]

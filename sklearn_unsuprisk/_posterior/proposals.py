@@ -14,7 +14,7 @@ from sklearn_unsuprisk._evidence.cross_fit import (
 from sklearn_unsuprisk._logits import centred, floored_logits
 from sklearn_unsuprisk._posterior.experts import EXPERTS, SMOOTHERS, Expert, spreading
 from sklearn_unsuprisk._posterior.hypotheses import OFFSET_ROOM
-from sklearn_unsuprisk._posterior.laplace import Prior, fit_laplace
+from sklearn_unsuprisk._posterior.laplace import GaussianPrior, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import Likelihood
 from sklearn_unsuprisk._posterior.problem import Problem, PseudoLabels
 from sklearn_unsuprisk._validation import UNLABELED
@@ -22,7 +22,7 @@ from sklearn_unsuprisk._validation import UNLABELED
 # The fold of the labels that a base can't do without.
 _NEVER_HELD_OUT = -1
 # No expert may rule a class out.
-_FLOOR = 0.02
+MIN_PROBABILITY = 0.02
 # Experts that agree are surer together than each alone.
 _SHARPENING = 1.5
 # Of self-training. In the second, each smoother learns from the other.
@@ -54,7 +54,7 @@ class Proposals:
         if not problem.is_frozen:
             return self.logits, self.held_out
         own = problem.own_probabilities
-        model = centred(np.log(own + _FLOOR * (own.mean(0) + 1 / len(own))))
+        model = centred(np.log(own + MIN_PROBABILITY * (own.mean(0) + 1 / len(own))))
         return np.r_[[model], self.logits[1:]], np.r_[[model], self.held_out[1:]]
 
 
@@ -88,20 +88,23 @@ def _run(
 ) -> dict[str, np.ndarray]:
     """Return each expert's logits by name, and then those that self-train from them."""
     found = {
-        e.name: fixed[e.name] if e.name in fixed else floored_logits(e.propose(problem), _FLOOR)
+        e.name: fixed[e.name]
+        if e.name in fixed
+        else floored_logits(e.propose(problem), MIN_PROBABILITY)
         for e in experts
     }
     anchors = [_start(problem, np.array(list(found.values())))]
     pseudo_labels = PseudoLabels.of(problem, _SHARPENING * anchors[0])
     if not problem.is_frozen:
-        found["spreading"] = floored_logits(spreading(problem, pseudo_labels), _FLOOR)
+        found["spreading"] = floored_logits(spreading(problem, pseudo_labels), MIN_PROBABILITY)
         anchors.append(found["spreading"])
     smoothed: dict[str, np.ndarray] = {}
     for _ in range(_N_ROUNDS):
         pooled = np.mean([*anchors, *smoothed.values()], axis=0)
         pseudo_labels = PseudoLabels.of(problem, _SHARPENING * pooled, pseudo_labels.graph)
         smoothed = {
-            s.name: floored_logits(s.propose(problem, pseudo_labels), _FLOOR) for s in SMOOTHERS
+            s.name: floored_logits(s.propose(problem, pseudo_labels), MIN_PROBABILITY)
+            for s in SMOOTHERS
         }
     return found | smoothed
 
@@ -112,14 +115,14 @@ def _start(problem: Problem, experts: np.ndarray) -> np.ndarray:
         return experts.mean(0)
     n_experts, n_rows = experts.shape[:2]
     offsets = np.full(n_rows, 1.0 if problem.shares is None else OFFSET_ROOM)
-    prior = Prior(
+    prior = GaussianPrior(
         np.full(n_experts, _START_WEIGHT / n_experts),
         np.full(n_experts, _START_WEIGHT_SD),
         np.c_[offsets, _START_AMPLITUDE * problem.sample.basis],
         np.zeros(n_rows),
     )
     logits = fit_laplace(prior, experts, Likelihood(problem.codes)).logits(experts)
-    return floored_logits(problem.probabilities(logits), _FLOOR)
+    return floored_logits(problem.probabilities(logits), MIN_PROBABILITY)
 
 
 def _label_folds(problem: Problem) -> np.ndarray:

@@ -25,11 +25,11 @@ def propose(problem: Problem) -> np.ndarray:
     rest = anchor - rows @ (rows.T @ anchor / np.square(rows).sum(0).clip(min=1e-9)[:, None])
     rest *= rows[:, -1].std() / (rest.std() + 1e-3)
     features = np.c_[rows, rest]
-    own, n_population = problem.probabilities(problem.base), problem.sample.n_population
-    shares = own[:n_population].mean(0) if problem.shares is None else problem.shares
+    own, n_uniform = problem.own_probabilities, problem.sample.n_uniform
+    shares = own[:n_uniform].mean(0) if problem.shares is None else problem.shares
     objective = RiskProblem(
         UnsupervisedRiskLoss(shares.clip(1e-6, 1 - 1e-6), problem.loss),
-        np.arange(n_population),
+        np.arange(n_uniform),
         np.full(len(rows), UNLABELED),
         anchor,
         _PULL,

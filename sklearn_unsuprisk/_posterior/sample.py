@@ -1,4 +1,4 @@
-"""The rows that the posterior is about, with nothing that depends on their classes."""
+"""The rows that the posterior is about."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Subsample:
 
     rows: np.ndarray
     # How many of the first rows are that uniform draw, which `p0` describes.
-    n_population: int
+    n_uniform: int
     # Class numbers, or UNLABELED.
     codes: np.ndarray
     # How many rows of X each stands for.
@@ -40,8 +40,8 @@ class Subsample:
         # The limit never drops a rare class.
         is_early = pd.Series(labeled).groupby(codes[labeled]).cumcount().to_numpy() < 2
         rows = np.r_[population, labeled[is_early | (np.arange(len(labeled)) < room)]]
-        kinds = is_labeled[rows].astype(int)
-        weights = np.bincount(is_labeled, minlength=2)[kinds] / np.bincount(kinds)[kinds]
+        strata = is_labeled[rows].astype(int)
+        weights = np.bincount(is_labeled, minlength=2)[strata] / np.bincount(strata)[strata]
         return cls(rows, len(population), codes[rows], weights, others)
 
     @cached_property
@@ -75,9 +75,9 @@ class Sample:
     groups: np.ndarray | None = None
 
     @property
-    def n_population(self) -> int:
+    def n_uniform(self) -> int:
         """How many of the first rows the shares describe."""
-        return self.subsample.n_population
+        return self.subsample.n_uniform
 
     @cached_property
     def graph(self) -> NeighborGraph:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import centred, matching_offsets, spread_of
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.rows import RowSource
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.torch_module import LastLayer
 from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._saved.parts import Part, PlainModule
@@ -26,9 +26,9 @@ from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, apply_module, as_input
 from sklearn_unsuprisk._validation import Rows
-from sklearn_unsuprisk.detect._explain import in_batches
 from sklearn_unsuprisk.detect._review import HeldOutScores
 from sklearn_unsuprisk.losses import NonNegativeBregmanLoss
+from sklearn_unsuprisk.ratio._base import in_batches
 from sklearn_unsuprisk.ratio._images import as_images
 from sklearn_unsuprisk.ratio._training import mean_output
 

@@ -1,7 +1,6 @@
 """Read any table into cells: one float64 for each row and typed column."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,6 +27,7 @@ from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.records import Records, Texts
 from sklearn_unsuprisk._training.rows import MAX_DENSE_COLUMNS, sample_rows
 from sklearn_unsuprisk._validation import Rows, check_numeric
+from sklearn_unsuprisk._warn import warn
 
 # Kinds are decided on about so many cells, within these numbers of rows, which bounds the cost.
 _SAMPLE_VALUES, _SAMPLE_ROWS = 2**18, (2000, 20_000)
@@ -165,10 +165,9 @@ class Table(Part):
         """Warn if a stream's chunk has values in a column that was left out as empty."""
         for column in self.columns or ():
             if column.kind == EMPTY and len(changes.filled_texts(column_of(X, column.sources[0]))):
-                warnings.warn(
+                warn(
                     f"Column {self.name_of(column.sources[0])!r} was empty in the first rows, "
                     "so it is left out. Start the stream with rows that fill every column.",
-                    stacklevel=4,
                 )
 
     def warn_of_changed_columns(self, X: Rows) -> None:
@@ -181,7 +180,7 @@ class Table(Part):
             if change := column.change(values):
                 found.append(f"Column {values.name!r} held {change}.")
         if found:
-            warnings.warn(f"{' '.join(found)} Pass the form given to `fit`.", stacklevel=4)
+            warn(f"{' '.join(found)} Pass the form given to `fit`.")
 
     def name_of(self, position: int) -> Any:
         """Return the name of one of the user's columns, or its position."""

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +18,7 @@ from sklearn_unsuprisk._training.batches import Batches
 from sklearn_unsuprisk._training.net import Net, Objective
 from sklearn_unsuprisk._training.rows import as_input
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._warn import warn
 
 
 def adamw(weight_decay: float) -> Callable[..., torch.optim.Optimizer]:
@@ -142,10 +142,9 @@ def _warn_if_loss_rose(net: Net) -> None:
     first = net.history[0]["batches"][0]["train_loss"]
     peak = max(epoch["train_loss"] for epoch in net.history)
     if peak > first + 100 * (1 + abs(first)):
-        warnings.warn(
+        warn(
             f"The training loss rose from {first:.3g} to {peak:.3g}. Lower `lr`.",
             ConvergenceWarning,
-            stacklevel=2,
         )
 
 

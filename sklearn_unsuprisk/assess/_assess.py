@@ -39,8 +39,9 @@ def assess_shift(
 ) -> ShiftReport:
     """Report whether a model's data has changed, and its metrics and class shares now.
 
-    It samples up to 20,000 rows of each kind. Without labels it can't see a change in how
-    the classes follow from rows that look as they did.
+    It scores up to 20,000 rows of each kind, or all new ones if all are labeled, and tests for
+    drift on 2,500. Without labels it can't see a change in how the classes follow from rows that
+    look as they did.
 
     Parameters
     ----------
@@ -115,17 +116,21 @@ def assess_shift(
         {"estimate": now.estimate, "low": now.low, "high": now.high, "before": before.estimate}
     )
     has_moved = _has_moved(before, now)
+    action, advice = _advice(
+        comparison, has_moved, bool(is_labeled.any()), _may_be_broken(before, now)
+    )
     return ShiftReport(
-        comparison.difference.p_value,
-        comparison.shares_explain,
-        comparison.changes["moved"],
-        comparison.changes["finding"].dropna(),
-        figures[len(METRICS) :].set_axis(classes),
-        figures[: len(METRICS)].set_axis(METRICS),
-        None if positive is None else classes.tolist()[positive],
-        basis,
-        estimator.labels_to_halve(now, METRICS.index("f1")),
-        *_advice(comparison, has_moved, bool(is_labeled.any()), _may_be_broken(before, now)),
+        p_value=comparison.difference.p_value,
+        shares_explain=comparison.shares_explain,
+        columns=comparison.changes["moved"],
+        findings=comparison.changes["finding"].dropna(),
+        shares=figures[len(METRICS) :].set_axis(classes),
+        metrics=figures[: len(METRICS)].set_axis(METRICS),
+        pos_label=None if positive is None else classes.tolist()[positive],
+        basis=basis,
+        labels_to_halve=estimator.labels_to_halve(now, METRICS.index("f1")),
+        action=action,
+        advice=advice,
     )
 
 

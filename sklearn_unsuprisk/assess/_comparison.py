@@ -19,6 +19,8 @@ _MIN_ROWS = 20
 _LEVEL = 0.005
 # A model with under this part of the surrogate's errors may have been trained on the reference.
 _SUSPECT_ERRORS = 0.7
+# With under this part, it was.
+_BY_HEART_ERRORS = 0.1
 
 
 class Comparison:
@@ -41,7 +43,7 @@ class Comparison:
         self.old_codes, self.old = codes[rows], deployment.predictions(take_rows(X_old, rows))
         self.columns = Columns.of(
             take_rows(X_old, rows),
-            take_rows(deployment.X, subsample.rows[: subsample.n_population]),
+            take_rows(deployment.X, subsample.rows[: subsample.n_uniform]),
             deployment.model_sample,
             deployment.column_kinds,
             rng,
@@ -49,7 +51,7 @@ class Comparison:
         self.changes = self.columns.changes()
         self.difference = self.columns.samples.compare(rng)
 
-        new_logits = deployment.model_sample.logits[: subsample.n_population]
+        new_logits = deployment.model_sample.logits[: subsample.n_uniform]
         if len(subsample.others):
             others = deployment.predictions(take_rows(deployment.X, subsample.others))
             new_logits = np.r_[new_logits, others.logits]
@@ -99,7 +101,8 @@ class Comparison:
         if self.shares_explain:
             weights = (self.share_estimate.shares + 1e-9)[codes] / np.bincount(codes)[codes]
             return scores_differ(self.old.logits, new_logits, weights)
-        return bool(10 * error + 5 / len(self.surrogate.old) < 1 - self.surrogate_accuracy)
+        n_rows = len(self.surrogate.old)
+        return bool((error + 0.5 / n_rows) / _BY_HEART_ERRORS < 1 - self.surrogate_accuracy)
 
     @property
     def leads_surrogate(self) -> bool:

@@ -7,18 +7,17 @@ import numpy as np
 import torch
 from sklearn.utils import check_random_state, indexable
 
-from sklearn_unsuprisk._models.trained import copy_trained
+from sklearn_unsuprisk._models.trained import copy_trained, known_labels
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.proposals import Proposals, propose
 from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._sklearn import count_rows, take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
-from sklearn_unsuprisk._table.reading import kinds_of_inputs
 from sklearn_unsuprisk._training.trainer import Trainer
-from sklearn_unsuprisk._validation import Rows, encode_labels, labels_in, read_reference
+from sklearn_unsuprisk._validation import Rows, encode_labels, read_reference
 
-# The model is run on at most so many rows, which give a share to within a point.
+# Unless all are labeled, the model is run on so many rows, which give a share to within a point.
 MAX_ROWS = 20_000
 
 
@@ -45,20 +44,15 @@ class Deployment:
     ) -> None:
         (self.X,) = indexable(X)
         self.rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
-        labels = set(labels_in(y, unlabeled_label, self.X))
-        if reference is not None:
-            labels |= set(read_reference(reference, None)[1])
-        copy = copy_trained(model, self.X, np.array(list(labels)))
+        copy = copy_trained(model, self.X, known_labels(self.X, y, unlabeled_label, reference))
         self.model, self.classes = copy.view(), copy.classes
         self.codes = encode_labels(y, unlabeled_label, count_rows(self.X), self.classes)[1]
         self.subsample = Subsample.of(self.codes, MAX_ROWS, self.rng)
-        rows, self.column_kinds = take_rows(self.X, self.subsample.rows), column_kinds
-        inputs = self.model.inputs(rows)
-        kinds = kinds_of_inputs(column_kinds, rows, inputs)
-        self.model_sample = ModelSample.of(self.model, inputs, self.subsample, kinds, self.rng)
         self.reference = None if reference is None else read_reference(reference, self.classes)
-        if self.reference is not None:
-            self.model_sample.refer_to(*self.reference, self.rng)
+        self.column_kinds, rows = column_kinds, take_rows(self.X, self.subsample.rows)
+        self.model_sample = ModelSample.of(
+            self.model, rows, self.subsample, self.reference, column_kinds, self.rng
+        )
 
     def predictions(self, X: Rows) -> Predictions:
         """Run the model on some rows."""
@@ -72,10 +66,15 @@ class Deployment:
 
     def problem(self) -> Problem:
         """Set the problem up for the posterior, with the model as it is."""
-        model_sample, trainer = self.model_sample, Trainer(torch.device("cpu"), self.rng)
-        settings = self.model.gives_log_odds, True, "hinge", trainer
         return Problem(
-            model_sample.sample, self.subsample.codes, None, model_sample.logits, *settings
+            sample=self.model_sample.sample,
+            codes=self.subsample.codes,
+            shares=None,
+            scores=self.model_sample.logits,
+            gives_log_odds=self.model.gives_log_odds,
+            is_frozen=True,
+            loss="hinge",
+            trainer=Trainer(torch.device("cpu"), self.rng),
         )
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import brentq
 
-from sklearn_unsuprisk._logits import centred, floored_logits, matched, softmax
+from sklearn_unsuprisk._logits import centred, floored_logits, matched, one_hot, softmax
 from sklearn_unsuprisk._posterior.draws import draw_probabilities
 from sklearn_unsuprisk._posterior.hypotheses import Hypothesis
 from sklearn_unsuprisk._posterior.label_sampling import designs
 from sklearn_unsuprisk._posterior.posterior import Posterior, average
-from sklearn_unsuprisk._sklearn import take_rows
+from sklearn_unsuprisk._posterior.proposals import MIN_PROBABILITY
 from sklearn_unsuprisk._validation import UNLABELED
 from sklearn_unsuprisk.assess._comparison import Comparison
 from sklearn_unsuprisk.assess._deployment import frozen_proposals
@@ -20,25 +20,31 @@ from sklearn_unsuprisk.assess._metrics import METRICS, WeightedMetrics
 
 # The range, one deviation either way, and the median.
 _QUANTILES = [0.025, 0.16, 0.5, 0.84, 0.975]
+# Of a Gaussian's middle 95%.
+_WIDTH_IN_DEVIATIONS = 3.92
 # The range also holds another reading of the labels, if complaints are this likely.
 _PLAUSIBLE = 0.1
 # Metrics depend on the classes only through the scores, so each hypothesis lets the calibration
 # curve bend. The model is calibrated on the reference, which holds unless the rows have drifted.
 _ANY_SLOPE = Hypothesis(
-    0.05, pools=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=0.0, curve_sd=1.0
+    0.05, pools_experts=False, weight_sd=1.0, offset_sd=1.0, amplitude=0.0, slope=0.0, curve_sd=1.0
 )
 WITHOUT_DRIFT = (
     _ANY_SLOPE,
-    Hypothesis(0.75, pools=False, weight_sd=0.1, offset_sd=0.15, amplitude=0.0, curve_sd=0.25),
-    Hypothesis(0.1, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
-    Hypothesis(0.1, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
+    Hypothesis(
+        0.75, pools_experts=False, weight_sd=0.1, offset_sd=0.15, amplitude=0.0, curve_sd=0.25
+    ),
+    Hypothesis(0.1, pools_experts=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
+    Hypothesis(0.1, pools_experts=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
 )
 UNDER_DRIFT = (
     _ANY_SLOPE,
-    Hypothesis(0.1, pools=False, weight_sd=0.3, offset_sd=0.5, amplitude=0.0, curve_sd=0.5),
-    Hypothesis(0.25, pools=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0),
-    Hypothesis(0.3, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0, curve_sd=1.0),
-    Hypothesis(0.3, pools=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
+    Hypothesis(0.1, pools_experts=False, weight_sd=0.3, offset_sd=0.5, amplitude=0.0, curve_sd=0.5),
+    Hypothesis(
+        0.25, pools_experts=False, weight_sd=0.4, offset_sd=1.0, amplitude=0.0, curve_sd=1.0
+    ),
+    Hypothesis(0.3, pools_experts=True, weight_sd=0.2, offset_sd=1.5, amplitude=1.0, curve_sd=1.0),
+    Hypothesis(0.3, pools_experts=True, weight_sd=0.2, offset_sd=1.5, amplitude=3.0, curve_sd=1.0),
 )
 # Under drift and without labels, the truth lies around the adapted model. These are the spreads
 # of its step towards the model as it is, its log slope and its calibration curve, and what the
@@ -101,12 +107,9 @@ class MetricEstimator:
 
     def counted(self) -> Estimates:
         """Return the exact figures, if every row is labeled."""
-        rows = np.r_[self.subsample.rows[: self.subsample.n_population], self.subsample.others]
-        if len(rows) < len(self.deployment.codes):
-            rows = np.arange(len(self.deployment.codes))
-        predictions = self.deployment.predictions(take_rows(self.deployment.X, rows))
+        predictions = self.deployment.predictions(self.deployment.X)
         metrics_of = WeightedMetrics(predictions.predicted, predictions.logits, self.positive)
-        return Estimates.of([metrics_of(self._one_hot(self.deployment.codes[rows]))])
+        return Estimates.of([metrics_of(self._one_hot(self.deployment.codes))])
 
     def without_labels(self) -> tuple[Estimates, str]:
         """Return the estimates, and what they rest on."""
@@ -138,7 +141,7 @@ class MetricEstimator:
             assert reference is not None
             reference.shares = found.shares + 1e-6
             scores = matched(
-                found.calibrate(problem.scores), found.shares, self.subsample.n_population
+                found.calibrate(problem.scores), found.shares, self.subsample.n_uniform
             )
             problem = replace(problem, scores=scores, gives_log_odds=True)
         posterior = average(
@@ -169,20 +172,29 @@ class MetricEstimator:
         counts = self.rng.multinomial(n_trial, chances / chances.sum(), 40)
         members = self._one_hot(codes)
         trials = Estimates.of(metrics_of(members * n[:, None]) for n in counts)
-        # The range is as narrow as counting this many labels would make it.
         width = (estimates.high - estimates.low)[metric]
-        worth = max(n_trial * (3.92 * trials.sd[metric] / (width + 1e-9)) ** 2, n_known, 10)
-        needed = 1 / (1 / (4 * worth) + 1 / n_rows) - 1 / (1 / worth + 1 / n_rows)
+        trial_width = _WIDTH_IN_DEVIATIONS * trials.sd[metric]
+        # Counting this many labels would give as narrow a range. A metric may be undefined.
+        n_effective = np.nanmax([n_trial * (trial_width / (width + 1e-9)) ** 2, n_known, 10])
+
+        def in_finite_population(n_labels: float) -> float:
+            return 1 / (1 / n_labels + 1 / n_rows)
+
+        needed = in_finite_population(4 * n_effective) - in_finite_population(n_effective)
         return int(min(float(f"{needed:.2g}"), n_rows - n_known))
 
     def _by_surrogate(self, shares: np.ndarray | None) -> np.ndarray:
         """Take the classes to follow the surrogate's probabilities, at these shares or its own."""
         logits = self.comparison.by_surrogate.calibrate(self.comparison.surrogate.new)
-        chances = softmax(matched(logits, shares, len(logits)))
-        return self.metrics_of(chances * self.subsample.weights[:, None])
+        # It has only seen the uniform draw, without the labeled rows that were added to it.
+        model_sample, rows = self.deployment.model_sample, slice(len(logits))
+        metrics_of = WeightedMetrics(
+            model_sample.predicted[rows], model_sample.logits[rows], self.positive
+        )
+        return metrics_of(softmax(matched(logits, shares, len(logits))))
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
-        return np.eye(self.n_classes).take(codes, axis=0)
+        return one_hot(codes, self.n_classes)
 
     def _weighted(self, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
         truth = self._one_hot(codes)
@@ -218,31 +230,35 @@ class MetricEstimator:
         comparison, problem = self.comparison, self.deployment.problem()
         old, apparent = comparison.old_shares, comparison.share_estimate.shares
         # The fainter the drift, the more the model's own view of the shares counts.
-        trust = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
-        shares, n_population = old + trust * (apparent - old), self.subsample.n_population
+        apparent_weight = np.interp(comparison.beyond_shares.auroc, [0.5, 0.75], [1, 0.1])
+        shares, n_uniform = old + apparent_weight * (apparent - old), self.subsample.n_uniform
         problem = replace(problem, shares=shares)
         adapted = centred(frozen_proposals(problem).logits.mean(0))
         predictions, codes = comparison.held_out
 
         def excess(log_slope: float) -> float:
-            chances = softmax(matched(np.exp(log_slope) * adapted, shares, n_population))
+            chances = softmax(matched(np.exp(log_slope) * adapted, shares, n_uniform))
             return chances.max(1).mean() - np.mean(predictions.predicted == codes)
 
-        ends = -2.0, 2.0
-        is_bracketed = excess(ends[0]) < 0 < excess(ends[1])
-        log_slope = brentq(excess, *ends, xtol=0.05) if is_bracketed else ends[int(excess(0) < 0)]
-        logits = matched(np.exp(log_slope) * adapted, shares, n_population)
+        low, high = -2.0, 2.0
+        if excess(low) < 0 < excess(high):
+            log_slope = brentq(excess, low, high, xtol=0.05)
+        else:
+            log_slope = high if excess(0) < 0 else low
+        logits = matched(np.exp(log_slope) * adapted, shares, n_uniform)
 
-        unadapted = np.exp(log_slope) * floored_logits(softmax(problem.base), 0.02)
+        unadapted = np.exp(log_slope) * floored_logits(softmax(problem.base), MIN_PROBABILITY)
 
         def draw() -> np.ndarray:
             # The drift may pass the model by, or the adapted model may not have gone far enough.
             mixed = logits + self.rng.normal(0, _REACH_SD) * (unadapted - logits)
             curve = self.rng.normal(0, _CURVE_SD, (problem.curve_basis.shape[1], len(old)))
             mixed = self.rng.lognormal(0, _SLOPE_SD) * mixed + problem.curve_basis @ curve
-            center = old + self.rng.beta(0.2 + trust, 1.1 - trust) * (apparent - old)
+            center = old + self.rng.beta(0.2 + apparent_weight, 1.1 - apparent_weight) * (
+                apparent - old
+            )
             own_shares = self.rng.dirichlet(_SHARES_WORTH * center + 1 / len(old))
-            return self._of_classes(softmax(matched(mixed, own_shares, n_population)))
+            return self._of_classes(softmax(matched(mixed, own_shares, n_uniform)))
 
         estimate = self.metrics_of(softmax(logits) * self.subsample.weights[:, None])
         return Estimates.of((draw() for _ in range(self.n_draws)), estimate)

@@ -1,4 +1,4 @@
-"""Class shares and accuracy, where nothing but the shares has changed."""
+"""Estimate the class shares, where nothing but the shares has changed."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,8 @@ from scipy.optimize import minimize, nnls
 from scipy.special import expit
 from scipy.stats import norm
 
-from sklearn_unsuprisk._logits import centred, label_shift_offsets, softmax
+from sklearn_unsuprisk._logits import centred, label_shift_offsets, one_hot, softmax
+from sklearn_unsuprisk._shares import jeffreys_shares
 
 # Enough to put five draws beyond each end of a 95% range.
 _N_DRAWS = 200
@@ -29,7 +30,7 @@ class ShareEstimate:
         self, old_counts: np.ndarray, n_rows: int, rng: np.random.Generator
     ) -> ShareEstimate:
         """Weigh these shares against the old ones, which a weak model can't tell from them."""
-        old = (old_counts + 0.5) / np.sum(old_counts + 0.5)
+        old = jeffreys_shares(old_counts)
         # Even unchanged shares differ, by both samples' luck.
         n_effective = 1 / (1 / old_counts.sum() + 1 / n_rows)
         if_same = self.draws.var(0) + old * (1 - old) / n_effective
@@ -38,8 +39,8 @@ class ShareEstimate:
         is_same = expit((1 - 1 / len(old)) * (log_ratios[0] - log_ratios[1]))
         draws, n_same = self.draws.copy(), round(is_same * len(self.draws))
         draws[:n_same] = rng.dirichlet(n_effective * old, n_same)
-        trust = (1 - is_same) * (1 - self.draws.var(0).sum() / if_moved.sum())
-        return replace(self, shares=old + trust * (self.shares - old), draws=draws)
+        shrinkage_factor = (1 - is_same) * (1 - self.draws.var(0).sum() / if_moved.sum())
+        return replace(self, shares=old + shrinkage_factor * (self.shares - old), draws=draws)
 
     def calibrate(self, logits: np.ndarray) -> np.ndarray:
         """Return calibrated logits, at the old shares."""
@@ -57,11 +58,11 @@ def quantify(
     """Estimate the new rows' shares, from logits for them and for held-out old rows."""
     n_classes = old.shape[1]
     counts = np.bincount(codes, minlength=n_classes)
-    old_shares = (counts + 0.5) / np.sum(counts + 0.5)
+    old_shares = jeffreys_shares(counts)
     # With few old rows the calibration stays near the model's own.
     old, new = _calibration_features(old), _calibration_features(new)
     weights, offsets = fit_stacking(
-        old, codes, np.array([1.0, 0.0]), firmness=10.0, offset_spread=0.3
+        old, codes, np.array([1.0, 0.0]), prior_precision=10.0, offset_sd=0.3
     )
     old, new = (np.tensordot(weights, sets, 1) + offsets for sets in (old, new))
     shift = label_shift_offsets(new, old_shares)
@@ -70,7 +71,7 @@ def quantify(
     # The new rows' mean probabilities are a mix of each class's, even if the calibration is off.
     shift = np.log(0.9 * np.exp(shift) + 0.1)
     old, new = softmax(old + shift), softmax(new + shift)
-    members = np.eye(n_classes)[codes] / counts.clip(min=1)
+    members = one_hot(codes, n_classes) / counts.clip(min=1)
     means = members.T @ old + np.diag(counts == 0)
     shares = (_adjusted_count(means, new.mean(0), likeliest) + likeliest) / 2
 
@@ -94,13 +95,13 @@ def fit_stacking(
     logits: np.ndarray,
     labels: np.ndarray,
     prior: np.ndarray,
-    firmness: float,
-    offset_spread: float,
+    prior_precision: float,
+    offset_sd: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights, and the offsets, under which several logits best predict labels.
 
     `logits` has shape (n_sets, n, n_classes). A Gaussian prior holds the weights near
-    `prior`, with precision `firmness`, and the offsets within about `offset_spread`.
+    `prior`, with precision `prior_precision`, and the offsets within about `offset_sd`.
     """
     n_sets, n_rows, n_classes = logits.shape
     flat, truth = logits.reshape(n_sets, -1), (np.arange(n_rows), labels)
@@ -110,7 +111,7 @@ def fit_stacking(
         errors = softmax((values[:n_sets] @ flat).reshape(n_rows, n_classes) + offsets)
         loss = -np.log(errors[truth] + 1e-300).sum()
         errors[truth] -= 1
-        pull = np.r_[firmness * moved, offsets / offset_spread**2]
+        pull = np.r_[prior_precision * moved, offsets / offset_sd**2]
         gradient = np.r_[flat @ errors.ravel(), errors.sum(0)] + pull
         return loss + pull @ np.r_[moved, offsets] / 2, gradient
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_unsuprisk._evidence.cross_fit import assign_folds, duplicate_groups, out_of_fold
 from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.trees import tree_votes
-from sklearn_unsuprisk._logits import floored_logits, softmax
+from sklearn_unsuprisk._logits import floored_logits, one_hot, softmax
 from sklearn_unsuprisk._table.reservoir import stack_rows
 from sklearn_unsuprisk.assess._columns import Columns
 from sklearn_unsuprisk.assess._quantify import fit_stacking
@@ -43,14 +43,12 @@ def fit_surrogate(
     def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         train = train[train < len(old)]
         votes = tree_votes(old[train], codes[train], None, rows[test], n_classes, _N_TREES, rng)
-        members = 1.0 * (codes[train, None] == np.arange(n_classes))
+        members = one_hot(codes[train], n_classes)
         linear = Gaussians.tied(components[train], members, _RIDGE).head()(components[test])
         return np.stack([np.log(votes + 0.5), floored_logits(softmax(linear), 0.01)], axis=1)
 
     logits = out_of_fold(fit_and_score, folds).swapaxes(0, 1)
-    weights, _ = fit_stacking(
-        logits[:, : len(old)], codes, np.full(2, 0.5), 1.0, offset_spread=1e-3
-    )
+    weights, _ = fit_stacking(logits[:, : len(old)], codes, np.full(2, 0.5), 1.0, offset_sd=1e-3)
     return Surrogate(*np.split(np.tensordot(weights, logits, 1), [len(old)]))
 
 

@@ -14,6 +14,7 @@ from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
 from sklearn_unsuprisk._geometry.linear_space import LinearSpace
+from sklearn_unsuprisk._logits import one_hot
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
 from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy
 from sklearn_unsuprisk._models.scikit import last_step
@@ -76,7 +77,7 @@ def _train_perceptron(
     unit = float(np.sqrt(np.mean(components[:, 0] ** 2))) or 1.0
     network = MLP(components.shape[1], n_outputs=n_outputs(len(classes))).to(trainer.device)
     # Soft targets keep a network that fits its few labels perfectly from being certain.
-    targets = (len(codes) * np.eye(len(classes))[codes] + 2 / len(classes)) / (len(codes) + 2)
+    targets = (len(codes) * one_hot(codes, len(classes)) + 2 / len(classes)) / (len(codes) + 2)
     # Adam would learn weak components as fast as strong ones, and overfit few labels.
     sgd = partial(torch.optim.SGD, momentum=0.9, weight_decay=min(1 / (3 * len(codes)), 0.005))
     recipe = Recipe(sgd, 0.3, _n_steps(len(codes)), n_epochs=4, decays=True, max_grad_norm=1.0)
@@ -113,7 +114,7 @@ def _train_copy(
         X = check_numeric(X)
         model = trainer.build(estimator, X)
         recipe = Recipe(adamw(weight_decay=0.1), lr=1e-2, n_steps=_n_steps(len(codes)), decays=True)
-        net = distil(model, RowSource(X, model), np.eye(len(classes))[codes], trainer, recipe)
+        net = distil(model, RowSource(X, model), one_hot(codes, len(classes)), trainer, recipe)
     model, layer = locate_layer(private_copy(model, trainer.device), X, last_layer, None)
     return TunedModel(model, classes, layer), net
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.linear_space import LinearSpace
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.tuned import Corrected, Correction
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._validation import Rows

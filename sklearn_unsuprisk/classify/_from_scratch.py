@@ -12,8 +12,8 @@ from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.modes import mixture_slope
 from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import matched, softmax
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
 from sklearn_unsuprisk._posterior.problem import Problem
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Sample, Subsample
@@ -63,9 +63,9 @@ def fit_from_scratch(
     `more_cells` are further rows. `earlier` logits say which of several equal groups is
     which class.
     """
-    codes, n_population = subsample.codes, subsample.n_population
+    codes, n_uniform = subsample.codes, subsample.n_uniform
     n_labeled_classes = len(np.unique(codes[subsample.labeled]))
-    n_findable = min(_MAX_GROUPS, max(n_population, _MAX_SEARCHED))
+    n_findable = min(_MAX_GROUPS, max(n_uniform, _MAX_SEARCHED))
     if n_classes > n_findable and n_labeled_classes < n_classes and not only_space:
         raise ValueError(
             f"Without labels, at most {n_findable} classes can be found in these rows, but there "
@@ -77,13 +77,22 @@ def fit_from_scratch(
 
     def make_problem(visible: np.ndarray) -> Problem:
         base = _supervised(sample.features, visible, n_classes)
-        return Problem(sample, visible, shares, base, True, False, loss, trainer.at_defaults())
+        return Problem(
+            sample,
+            visible,
+            shares,
+            base,
+            gives_log_odds=True,
+            is_frozen=False,
+            loss=loss,
+            trainer=trainer.at_defaults(),
+        )
 
     problem, guess = make_problem(codes), shares
     if guess is None:
         guess = np.full(n_classes, 1 / n_classes)
         if n_labeled_classes > 1:
-            guess = predicted_shares(problem.scores[:n_population])
+            guess = predicted_shares(problem.scores[:n_uniform])
     found = ScratchModel(Features(space), guess, Evidence.only("risk"))
     if only_space:
         return found
@@ -91,11 +100,11 @@ def fit_from_scratch(
     more = space.coordinates(space.columns(more_cells))
     if n_classes <= _MAX_SEARCHED:
         search = find_groups(sample, more, guess, loss, trainer)
-        groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_population)
+        groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_uniform)
         found.evidence, found.history = search.evidence, search.history
         sample.groups = softmax(groups)
     elif n_classes <= n_findable:
-        head = find_many_groups(np.r_[sample.features[:n_population], more], guess, trainer.seed())
+        head = find_many_groups(np.r_[sample.features[:n_uniform], more], guess, trainer.seed())
         groups = head(sample.features)
         found.evidence = Evidence.only("mixture")
         sample.groups = softmax(groups)
@@ -107,7 +116,7 @@ def fit_from_scratch(
         posterior = fit_posterior(problem, make_problem, label_sampling)
         warn_of_doubts(posterior, shares)
         targets, found.shares = posterior.probabilities, posterior.shares
-        found.evidence, found.label_sampling = posterior.evidence, posterior.label_sampling
+        found.evidence, found.label_sampling = posterior.expert_summary, posterior.label_sampling
     else:
         targets = softmax(groups[:, _names(groups, guess, earlier)])
     fitted = simplest_head(sample.features, targets, np.zeros_like(targets), codes)

@@ -7,8 +7,8 @@ from scipy.linalg import block_diag, solve_triangular
 from scipy.optimize import minimize
 
 from sklearn_unsuprisk._geometry.features import Landmarks
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import centred, clip_logits, softmax
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._validation import UNLABELED
 
 # This bounds the cost of predicting, and the rows that a model holds.
@@ -33,8 +33,8 @@ class HeadFit:
 def regret(logits: np.ndarray, targets: np.ndarray) -> float:
     """Return what `logits` give up, if `targets` are the true probabilities.
 
-    That is the accuracy, plus each class's squared Hellinger distance. Both are relative to the
-    classes' sizes, so that a rare class counts as much as a common one.
+    That is the accuracy lost, plus each class's squared Hellinger distance. Both are relative to
+    the classes' sizes, so that a rare class counts as much as a common one.
     """
     shares = targets.mean(0) + 1 / len(targets)
     lost = np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)])

@@ -7,7 +7,7 @@ from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_unsuprisk._geometry.gaussians import Gaussians
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 
 # k-means leaves some groups merged and others split. With spare clusters it merges hardly any.
 _SPARE_CLUSTERS = 2

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from sklearn_unsuprisk._models.head import Head
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.batches import Batches, Group, Source
 from sklearn_unsuprisk._training.net import Net

@@ -1,6 +1,5 @@
 """Improve a trained classifier on new, mostly unlabeled rows."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -13,21 +12,22 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._models.dispatch import deep_copy, is_ready, is_trained, on_cpu, unwrap
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._models.preprocessors import takes_images
-from sklearn_unsuprisk._models.trained import copy_trained, tuned_model_of
+from sklearn_unsuprisk._models.trained import copy_trained, known_labels, tuned_model_of
 from sklearn_unsuprisk._models.tuned import Correction, TunedModel
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
-from sklearn_unsuprisk._shares import Prior, as_p0, read_shares
+from sklearn_unsuprisk._shares import SharesLike, as_p0, read_shares, total_variation
 from sklearn_unsuprisk._sklearn import HasMethods, StrOptions, count_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import check_like_fit, start_table
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.trainer import Trainer, fitted_net
-from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, labels_in, read_reference
+from sklearn_unsuprisk._validation import UNLABELED, Rows, encode_labels, read_reference
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.classify._base import RiskClassifier, as_decision, as_logits
 from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._module_training import as_module
@@ -40,8 +40,8 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
 
     That may be the class shares `p0`, a few labels, or old labeled rows. One Bayesian model
     weighs the classifier itself against several experts, and the result is the smallest
-    change that gives its probabilities. With neither shares nor labels it changes nothing.
-    Your model is never changed.
+    change that gives its probabilities. By default, without `p0` or labels in `y` it changes
+    nothing, even with a `reference`. Your model is never changed.
 
     Parameters
     ----------
@@ -70,7 +70,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         "auto" weighs all experts. "threshold" only sets the temperature and offsets for
         `p0`, and "risk" only minimises the unsupervised risk [1]_, held near the model.
         "published" is Algorithm 1 alone, with nothing to hold the model in place; it
-        often costs accuracy.
+        often costs accuracy. For a model with no linear last layer, it is "threshold".
 
     tune : {"auto", "last", "all"}, default="auto"
         What may change. "last" is the last layer, so that `estimator_` is a plain copy of
@@ -195,7 +195,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         self,
         estimator: Any = None,
         *,
-        p0: Prior | None = None,
+        p0: SharesLike | None = None,
         unlabeled_label: Any = None,
         label_sampling: str = "auto",
         strategy: str = "auto",
@@ -314,9 +314,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
                 "that it trains with that estimator's own fit."
             )
         if is_trained(self.estimator):
-            labels = labels_in(y, self.unlabeled_label, X)
-            if reference is not None:
-                labels = np.array([*set(labels), *set(read_reference(reference, None)[1])])
+            labels = known_labels(X, y, self.unlabeled_label, reference)
             base = copy_trained(self.estimator, X, labels, trainer.device, self.last_layer)
             self.net_ = None
             return (
@@ -341,9 +339,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
         )
         base, self.net_ = training(codes, trainer)
         if is_ready(self.estimator):
-            warnings.warn(
-                f"estimator is fitted, but a copy was retrained on y. {advice}", stacklevel=4
-            )
+            warn(f"estimator is fitted, but a copy was retrained on y. {advice}")
         return base, codes, training
 
     @property
@@ -470,7 +466,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
     def _label_free_score(self, X: Rows, weights: np.ndarray) -> float:
         # Under drift even clear modes in the scores needn't be the classes, so they don't count.
         own = np.average(softmax(as_logits(self.base_decision_function(X))), 0, weights)
-        return float(-np.abs(own - read_shares(self.p0_)).sum() / 2)
+        return -total_variation(own, read_shares(self.p0_))
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

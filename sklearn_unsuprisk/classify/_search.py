@@ -58,7 +58,7 @@ def find_groups(
         starts = _clustered_starts(rows, smooth, graph, shares, trainer)
     problem = RiskProblem(
         UnsupervisedRiskLoss(shares, loss),
-        np.r_[: sample.n_population, len(rows) : len(rows) + len(more)],
+        np.r_[: sample.n_uniform, len(rows) : len(rows) + len(more)],
         np.full(len(rows) + len(more), UNLABELED),
     )
     penalty = _RIDGE * np.eye(rows.shape[1]) + _SMOOTHNESS * graph.roughness() / unit**2

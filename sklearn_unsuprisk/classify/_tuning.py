@@ -1,11 +1,11 @@
 """One run of post-tuning: sample the rows, fit the posterior, and change the model."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import FitFailedWarning
 
 from sklearn_unsuprisk._evidence.combine import Evidence
@@ -19,9 +19,9 @@ from sklearn_unsuprisk._posterior.sample import Subsample
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
-from sklearn_unsuprisk._table.reading import kinds_of_inputs
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._changes import Change, smallest_change, threshold_change
@@ -72,7 +72,7 @@ class Tuning:
     def __post_init__(self) -> None:
         self.subsample = Subsample.of(self.codes, self.max_samples, self.trainer.rng)
         self.model_sample = self._run_model(self.base)
-        self.logits = self.model_sample.logits[: self.subsample.n_population]
+        self.logits = self.model_sample.logits[: self.subsample.n_uniform]
 
     def run(self, strategy: str, tune: str) -> Outcome:
         """Change the model as the estimator's settings ask."""
@@ -106,13 +106,13 @@ class Tuning:
             problem = posterior.problem
             targets = sharpened(posterior.probabilities, softmax(problem.base))
             change = smallest_change(self.model_sample, targets, stays_plain, rng)
-            outcome = Outcome(change.action, posterior.shares, posterior.evidence)
+            outcome = Outcome(change.action, posterior.shares, posterior.expert_summary)
             outcome.label_sampling = posterior.label_sampling
             outcome.still_right = posterior.still_right
         elif strategy == "risk":
             targets = risk_expert.propose(problem)
             change = smallest_change(self.model_sample, targets, stays_plain, rng)
-            shares = targets[: self.subsample.n_population].mean(0)
+            shares = targets[: self.subsample.n_uniform].mean(0)
             outcome = Outcome(
                 "risk", shares if self.shares is None else self.shares, Evidence.only("risk")
             )
@@ -134,10 +134,12 @@ class Tuning:
         """Train the model's own weights on the risk."""
         subsample, model = self.subsample, self.model_sample.model
         rows = np.r_[subsample.rows, subsample.others]
-        population = np.r_[: subsample.n_population, len(subsample.rows) : len(rows)]
+        population = np.r_[: subsample.n_uniform, len(subsample.rows) : len(rows)]
         risk, X = UnsupervisedRiskLoss(outcome.shares, self.loss), take_rows(self.X, rows)
-        history = train(model, X, RiskProblem(risk, population, codes[rows]), self.trainer).history
-        after = model.map_inputs(model.logits, take_rows(X, slice(subsample.n_population)))
+        # A labeled row may be among the others too, and its label must count once.
+        labels = np.where(pd.Index(rows).duplicated(), UNLABELED, codes[rows])
+        history = train(model, X, RiskProblem(risk, population, labels), self.trainer).history
+        after = model.map_inputs(model.logits, take_rows(X, slice(subsample.n_uniform)))
         changed_share = float(np.mean(after.argmax(1) != self.logits.argmax(1)))
         return replace(outcome, action="risk", changed_share=changed_share, history=history)
 
@@ -152,9 +154,9 @@ class Tuning:
                 change.logits(model_sample, inputs, logits),
             ]
 
-        before = model_sample.predicted[: subsample.n_population]
+        before = model_sample.predicted[: subsample.n_uniform]
         after = change.logits(model_sample, model_sample.inputs, model_sample.logits)[
-            : subsample.n_population
+            : subsample.n_uniform
         ]
         if shares is not None:
             if len(subsample.others):
@@ -171,14 +173,15 @@ class Tuning:
     def _run_model(self, base: TunedModel, earlier: ModelSample | None = None) -> ModelSample:
         model = base.view(self.trainer.mixed_precision)
         rows = take_rows(self.X, self.subsample.rows)
-        inputs = model.inputs(rows)
-        if earlier is not None and earlier.has_inputs(inputs):
-            return replace(earlier, model=model, logits=model.logits(inputs))
-        kinds = kinds_of_inputs(self.column_kinds, rows, inputs)
-        model_sample = ModelSample.of(model, inputs, self.subsample, kinds, self.trainer.rng)
-        if self.reference is not None:
-            model_sample.refer_to(*self.reference, self.trainer.rng)
-        return model_sample
+        return ModelSample.of(
+            model,
+            rows,
+            self.subsample,
+            self.reference,
+            self.column_kinds,
+            self.trainer.rng,
+            earlier,
+        )
 
     def problem(self) -> Problem:
         """Set the problem up with all labels."""
@@ -195,23 +198,22 @@ class Tuning:
                 self.retrain(codes, self.trainer.unobserved())[0], self.model_sample
             )
         except ValueError as error:  # as `cross_validate` does
-            warnings.warn(
+            warn(
                 "The estimator failed without one fold of the labels, so that fold wasn't used "
                 f"to weigh it: {error}",
                 FitFailedWarning,
-                stacklevel=8,
             )
             return None
         return self._problem(model_sample, visible)
 
     def _problem(self, model_sample: ModelSample, visible: np.ndarray) -> Problem:
         return Problem(
-            model_sample.sample,
-            visible,
-            self.shares,
-            model_sample.logits,
-            model_sample.model.gives_log_odds,
-            self.retrain is None,
-            self.loss,
-            self.trainer,
+            sample=model_sample.sample,
+            codes=visible,
+            shares=self.shares,
+            scores=model_sample.logits,
+            gives_log_odds=model_sample.model.gives_log_odds,
+            is_frozen=self.retrain is None,
+            loss=self.loss,
+            trainer=self.trainer,
         )

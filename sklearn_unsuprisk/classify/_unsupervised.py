@@ -18,7 +18,7 @@ from sklearn_unsuprisk._geometry.modes import mixture_gains, mixture_slope
 from sklearn_unsuprisk._logits import closest_offsets, softmax
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Subsample
 from sklearn_unsuprisk._risk.objective import RiskProblem
-from sklearn_unsuprisk._shares import Prior, as_p0, classes_named_by, read_shares
+from sklearn_unsuprisk._shares import SharesLike, as_p0, classes_named_by, read_shares
 from sklearn_unsuprisk._sklearn import StrOptions
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import Table, check_like_fit, start_table
@@ -195,7 +195,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
 
     def __init__(
         self,
-        p0: Prior | None = None,
+        p0: SharesLike | None = None,
         *,
         module: nn.Module | Callable[[], nn.Module] | None = None,
         loss: str = "hinge",
@@ -331,7 +331,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
     ) -> None:
         """Fit to rows that `table` turns into cells."""
         subsample = Subsample.of(codes, self.max_samples, trainer.rng)
-        population = np.r_[subsample.rows[: subsample.n_population], subsample.others]
+        population = np.r_[subsample.rows[: subsample.n_uniform], subsample.others]
         self._saw_labels = bool(np.any(codes != UNLABELED))
         shares = None if self.p0 is None else read_shares(self.p0, self.classes_)
         earlier = self._raw_logits(X, table, subsample.rows) if keeps_names else None
@@ -355,7 +355,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             module = as_module(found.head, trainer.device)
             self.net_ = fitted_net(module, trainer.device, found.history)
         elif self.module is None:
-            rows = np.r_[population, subsample.rows[subsample.n_population :]]
+            rows = np.r_[population, subsample.rows[subsample.n_uniform :]]
             inputs = self._map(self._inputs, X, table, rows)
             network = MLP(inputs.shape[1], n_outputs=n_outputs(len(self.classes_)))
             problem = RiskProblem(risk, np.arange(len(population)), codes[rows])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import clip_logits, matching_offsets, softmax, spread_of
 from sklearn_unsuprisk._models.base import Tunable
-from sklearn_unsuprisk._models.head import Head
 from sklearn_unsuprisk._risk.objective import RiskProblem
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._training.trainer import Recipe, Trainer, adamw

@@ -22,7 +22,7 @@ def core_rows(points: Rows, sample: TrainingRows) -> np.ndarray:
         is_other[np.arange(len(groups))[:, None], groups] = False
         return distances.sum(0, where=is_other) / np.maximum(is_other.sum(0), 1)
 
-    rows = np.flatnonzero(~sample.is_confirmed | sample.is_confirmed.all())
+    rows = np.flatnonzero(sample.may_be_inlier)
     if sample.is_table and sample.table.is_category.all():
         return rows  # all levels are equally far apart, so a core would lack some by chance
     distances = remoteness(rows)

@@ -1,7 +1,5 @@
 """Notice known inliers that come from one corner of the data."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -14,6 +12,7 @@ from sklearn_unsuprisk._evidence.two_sample import (
 from sklearn_unsuprisk._geometry.anchors import Anchors
 from sklearn_unsuprisk._geometry.grid import Grid
 from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import Space, View
 
@@ -28,7 +27,7 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     """Whether many rows, even central ones, are unlike the known inliers. If so, it warns."""
     if sample.is_vector or min(sample.n_known, sample.n_others) < MIN_CALIBRATION_ROWS:
         return False
-    share = 1 - inlier_share(held_out, sample.is_known, caution=2.5)
+    share = 1 - inlier_share(held_out, sample.is_known, n_standard_errors=2.5)
     if share < _IMPLAUSIBLE_SHARE or rank_z_scores(held_out, sample.is_known) < _BEYOND_CHANCE:
         return False
     space = Space(Grid.fit(sample.cells, sample.table.is_category), directions=None)
@@ -38,17 +37,19 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     distances = Anchors.of(view.points, anyone, sample.trainer.device)(view.points)
     rows = is_known | (distances <= np.median(distances[~is_known]))
     # Outliers thin out towards the centre, and inliers of another kind don't.
-    if 1 - inlier_share(held_out[rows], is_known[rows], caution=2.5) < _AS_CENTRAL * share:
+    if (
+        1 - inlier_share(held_out[rows], is_known[rows], n_standard_errors=2.5)
+        < _AS_CENTRAL * share
+    ):
         return False
     by_encoded = pd.Series(ks_distances(view.encoded, contrast_of(is_known)))
     differences = by_encoded.groupby(view.grid.encoder.sources).max().nlargest(3)
     telling = differences.index[differences > differences.max() / 2]
     names = [table.name_of(table.kept[i].sources[0]) if table.columns else i for i in telling]
-    warnings.warn(
+    warn(
         f"About {share:.0%} of the other rows are unlike the known inliers, most of all in the "
         f"columns {names}, and they will be flagged. If the known inliers come from one corner "
         "of the data, mark a random sample instead, drop those columns, or fit without "
         "`known_inlier`.",
-        stacklevel=2,
     )
     return True

@@ -1,7 +1,6 @@
 """Outlier detection by a deep density ratio, beside simpler scorers."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
@@ -33,6 +32,7 @@ from sklearn_unsuprisk._threads import one_blas_thread, process_safe
 from sklearn_unsuprisk._training.estimator import all_or_nothing
 from sklearn_unsuprisk._training.net import Net
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.detect._explainer import Explainer
 from sklearn_unsuprisk.detect._marks import INLIER, Marks
 from sklearn_unsuprisk.detect._review import (
@@ -161,8 +161,8 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         they rank known inliers above other rows. Pass it to `pandas.DataFrame`.
 
     blend_ : dict
-        The weights in three groups: "ratio" (scorers that learn from both kinds of row),
-        "near" (from the known inliers) and "core" (from the dense rows).
+        The weight of "ratio", the scorers that learn from both kinds of row. The rest is split
+        by how far the others learn from the known inliers ("near") or the dense rows ("core").
 
     net_ : skorch.NeuralNet or None
         Holds the networks of all folds; None if there is no ratio.
@@ -356,10 +356,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         marks = Marks.of(X, known_inlier, known_outlier)
         self._table.warn_of_filled_columns(X)
         if self._reservoir_size < self.max_samples:
-            warnings.warn(
+            warn(
                 f"`fit` kept only {self._reservoir_size} of these wide rows of each kind, and "
                 "later refits use no more. Start with `partial_fit` to keep `max_samples`.",
-                stacklevel=3,
             )
         self._learn(X, marks, self._reservoir, self._reservoir_size)
         return self
@@ -416,31 +415,31 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             )
             arrivals = self._read(X, new["X"])
             new |= {"X": arrivals.cells, "is_wrong": marks.wrong_cells(self._table, new["X"])}
-            held = reservoir.merge(earlier, new, size, by_mark=True)
+            kept = reservoir.merge(earlier, new, size, by_mark=True)
             texts = arrivals.texts if earlier is None else self._kept_rows.texts | arrivals.texts
-            records = replace(arrivals, cells=held["X"], texts=texts)
-            if reservoir.is_stale(held):
-                sample = TrainingRows.of(records, held, self._table, trainer)
+            records = replace(arrivals, cells=kept["X"], texts=texts)
+            if reservoir.is_stale(kept):
+                sample = TrainingRows.of(records, kept, self._table, trainer)
                 origin = Origin(self.inlier_sampling, self.time_ordered, has_running_index(X))
                 held_out, is_inlier = self._fit_sample(sample, origin)
         scores = self._map(self._score, X)
         if held_out is not None:
             seen = scores
             if earlier is not None:
-                in_proportion = reservoir.in_proportion(held, size, by_mark=True)
+                in_proportion = reservoir.in_proportion(kept, size, by_mark=True)
                 seen = in_batches(self._score, records[in_proportion])
             self._set_inliers(held_out[is_inlier], seen)
-            is_here = held["positions"] >= start
-            scores[held["positions"][is_here] - start] = held_out[is_here]
-            held = reservoir.mark_used(held)
+            is_here = kept["positions"] >= start
+            scores[kept["positions"][is_here] - start] = held_out[is_here]
+            kept = reservoir.mark_used(kept)
         self._training_ranks = self._rank(scores)
-        self._keep(held, size, texts)
+        self._keep(kept, size, texts)
         self.n_samples_seen_ += len(rows)
 
-    def _keep(self, held: reservoir.Reservoir, size: int, texts: Texts) -> None:
+    def _keep(self, kept: reservoir.Reservoir, size: int, texts: Texts) -> None:
         """Keep a sample of the rows, and only those texts that it holds."""
-        self._reservoir, self._reservoir_size = held, size
-        keys = np.intersect1d([*texts], held["X"]) if texts else np.empty(0)
+        self._reservoir, self._reservoir_size = kept, size
+        keys = np.intersect1d([*texts], kept["X"]) if texts else np.empty(0)
         self._texts = [texts[key] for key in keys.tolist()]
 
     @property
@@ -465,17 +464,19 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
             self.blend,
         )
         self._score, held_out, is_inlier = Score.fit(sample, settings, origin)
-        self.inlier_sampling_ = "reviewed" if self._score.verdicts else "random"
+        self.inlier_sampling_ = "reviewed" if self._score.review_model else "random"
+        if self._score.review_model and self.module is not None and sample.can_fit_ratio:
+            warn("The known inliers are a review's, which give no ratio, so `module` is unused.")
         self._held_out = HeldOutScores.of(sample.records.cells, held_out)
 
         ratio, is_known = self._score.ratio, sample.is_known
         self.upper_bound_ = ratio.upper_bound if ratio else None
         is_learnt = [not scorer.extrapolates for scorer in self._score.scorers]
         learnt = float(self._score.evidence.weights[is_learnt].sum())
-        near = 0.0 if self._score.verdicts else (1 - learnt) * sample.trust
+        near = 0.0 if self._score.review_model else (1 - learnt) * sample.known_weight
         self.blend_ = {"core": 1 - learnt - near, "near": near, "ratio": learnt}
         if ratio and np.array_equal(is_inlier, is_known):
-            self.outlier_share_ = 1 - inlier_share(held_out, is_known, caution=2.5)
+            self.outlier_share_ = 1 - inlier_share(held_out, is_known, n_standard_errors=2.5)
         else:
             is_outlier = ~is_inlier & ~is_known
             self.outlier_share_ = float(is_outlier.sum() / max(sample.n_others, 1))
@@ -487,7 +488,9 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
                 "Inliers can't be learnt from outliers alone: pass at least 2 rows that "
                 "`known_outlier` doesn't mark."
             )
-        if min(sample.n_known, sample.n_others) >= MIN_KNOWN_ROWS:
+        if self.inlier_sampling == "reviewed" and not self.blend:
+            raise ValueError("Dismissed alarms give no density ratio. Use blend=True for a review.")
+        if sample.can_fit_ratio:
             return
         message = (
             f"A ratio needs at least {MIN_KNOWN_ROWS} known inliers and as many other rows, "
@@ -496,7 +499,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
         if not self.blend:
             raise ValueError(f"{message} Mark more, or use blend=True.")
         if self.module is not None:
-            warnings.warn(f"{message} `module` is unused.", stacklevel=2)
+            warn(f"{message} `module` is unused.")
 
     @process_safe()
     def score_samples(self, X: Rows) -> np.ndarray:

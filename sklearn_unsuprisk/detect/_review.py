@@ -1,7 +1,6 @@
 """Honest p-values for a review: held-out ones for training rows, and their limits."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.tags import tags_as_numbers
 from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._warn import warn
 
 
 @dataclass
@@ -54,10 +54,9 @@ def warn_if_no_finding_was_possible(p_values: np.ndarray, n_known: int, fdr: flo
     if n_lowest or n_known < max(MIN_CALIBRATION_ROWS, 1 / fdr - 1):
         needed = math.ceil(len(p_values) / (fdr * max(n_lowest, 1))) - 1
         rows = f"the {n_lowest} that score below them all" if n_lowest else "a lone outlier"
-        warnings.warn(
+        warn(
             f"No row is a finding at a false discovery rate of {fdr}, but that doesn't make them "
             f"clean: {n_known} known inliers are too few. Among {len(p_values)} rows, it takes "
             f"{max(needed, MIN_CALIBRATION_ROWS)} known inliers to report {rows}. Mark more, "
             "review fewer rows at once, or go by rank.",
-            stacklevel=3,
         )

@@ -46,7 +46,7 @@ class TrainingRows:
     # Whether the columns share one unit.
     is_vector: bool
     # From 0 to 1: how far the known inliers can stand for all. It is the same in every fold.
-    trust: float
+    known_weight: float
     # About how many known inliers a fit that leaves out one fold has.
     n_known_by_fold: int
     trainer: Trainer
@@ -60,8 +60,8 @@ class TrainingRows:
             is_table = not is_vector or cells.shape[1] < _LONG
         is_known = held["marks"] == INLIER
         # Rows that are all known have no core to look for.
-        trust = 1.0 if is_known.all() else min(is_known.sum() / _MANY_KNOWN, 1.0)
-        trust *= is_known.sum() >= MIN_KNOWN_ROWS
+        known_weight = 1.0 if is_known.all() else min(is_known.sum() / _MANY_KNOWN, 1.0)
+        known_weight *= is_known.sum() >= MIN_KNOWN_ROWS
         return cls(
             records=records,
             cells=cells,
@@ -74,7 +74,7 @@ class TrainingRows:
             table=table,
             is_table=is_table,
             is_vector=is_vector,
-            trust=float(trust),
+            known_weight=float(known_weight),
             n_known_by_fold=int(is_known.sum()) * (N_FOLDS - 1) // N_FOLDS,
             trainer=trainer,
         )
@@ -86,14 +86,14 @@ class TrainingRows:
 
     def with_none_known(self) -> TrainingRows:
         """Return the same rows, with the known inliers as unlabeled ones."""
-        return replace(self, is_known=np.zeros_like(self.is_known), trust=0.0)
+        return replace(self, is_known=np.zeros_like(self.is_known), known_weight=0.0)
 
     def as_reviewed(self) -> TrainingRows:
         """Return the same rows, with the known inliers as dismissed ones."""
         return replace(self.with_none_known(), is_dismissed=self.is_known)
 
     @property
-    def kinds(self) -> np.ndarray:
+    def strata(self) -> np.ndarray:
         """A number for each kind of row, which folds must deal evenly."""
         return self.is_marked_inlier + 2 * self.is_confirmed
 
@@ -108,6 +108,21 @@ class TrainingRows:
         return len(self.is_known) - self.n_known
 
     @property
+    def known_suffice(self) -> bool:
+        """Whether the known inliers alone show what inliers look like."""
+        return self.known_weight == 1 and self.n_known > 0
+
+    @property
+    def can_fit_ratio(self) -> bool:
+        """Whether there are enough rows for both a numerator and a denominator."""
+        return min(self.n_known, self.n_others) >= MIN_KNOWN_ROWS
+
+    @property
+    def may_be_inlier(self) -> np.ndarray:
+        """The rows that aren't confirmed outliers, or all if a fold has no others."""
+        return ~self.is_confirmed | self.is_confirmed.all()
+
+    @property
     def is_marked_inlier(self) -> np.ndarray:
         """Which rows the user called inliers, however they were picked."""
         return self.is_known | self.is_dismissed
@@ -115,14 +130,14 @@ class TrainingRows:
     @property
     def is_counted(self) -> np.ndarray:
         """The rows that show what can occur. The core would lack the rare values that are right."""
-        if self.trust == 1 and self.n_known:
-            return self.is_known
-        return ~self.is_confirmed | self.is_confirmed.all()
+        return self.is_known if self.known_suffice else self.may_be_inlier
 
     @cached_property
     def weights(self) -> np.ndarray:
         """How much each row counts as an inlier: the unlabeled ones less as more are known."""
-        return self.is_counted * np.where(self.is_known | (self.n_known == 0), 1, 1 - self.trust)
+        return self.is_counted * np.where(
+            self.is_known | (self.n_known == 0), 1, 1 - self.known_weight
+        )
 
     @property
     def has_cells(self) -> bool:

@@ -24,13 +24,13 @@ from sklearn_unsuprisk.detect._copies import common_rows, copy_groups
 from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
+from sklearn_unsuprisk.detect._review_model import ReviewModel, look_reviewed, may_be_reviewed
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers import SCORERS
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._scorers.distances import NearScorer
 from sklearn_unsuprisk.detect._scorers.ratio import RatioScorer, RatioSettings
 from sklearn_unsuprisk.detect._space import Space, View
-from sklearn_unsuprisk.detect._verdicts import ReviewModel, look_reviewed, may_be_reviewed
 from sklearn_unsuprisk.ratio._base import in_batches
 
 # `explain` picks the nearest of so many typical rows, which the model must hold.
@@ -62,7 +62,7 @@ class Score(Part):
     fallback: Score | None = None
     floor: float = -np.inf
     fallback_floor: float = -np.inf
-    verdicts: ReviewModel | None = None
+    review_model: ReviewModel | None = None
 
     @classmethod
     def fit(
@@ -94,7 +94,7 @@ class Score(Part):
         """Fit, with the rows of each of the `groups` held out together."""
         folds = assign_folds(
             pd.factorize(groups, sort=True)[0] if np.ptp(groups) else np.arange(len(groups)),
-            sample.kinds,
+            sample.strata,
             N_FOLDS,
         )
         if settings.is_blended:
@@ -116,7 +116,7 @@ class Score(Part):
             held_out = self._reordered(held_out, plain_scores)
         if sample.is_dismissed.any():
             view = View(space, sample.records, sample.cells)
-            self.verdicts, held_out = ReviewModel.cross_fit(view, sample, folds, held_out)
+            self.review_model, held_out = ReviewModel.cross_fit(view, sample, folds, held_out)
         return self, held_out
 
     @property
@@ -171,15 +171,17 @@ class Score(Part):
         if self.blend is None:
             return cast(RatioScorer, self.ratio).log_ratio(terms[0])
         scores = self.blend(terms)
-        if self.verdicts:
-            return self.verdicts(view, scores)
+        if self.review_model:
+            return self.review_model(view, scores)
         return self._reordered(scores, self.fallback(records)) if self.fallback else scores
 
     def _reordered(self, scores: np.ndarray, plain_scores: np.ndarray) -> np.ndarray:
-        is_far = (self.fallback_floor - plain_scores).clip(0, 1)
-        is_below = np.maximum(is_far, (self.floor - scores).clip(0, 1))
-        above = (1 - is_far) * (scores - self.floor).clip(min=0)
-        return self.floor + above - is_below * (1 - plain_scores)
+        """Keep the scores of rows above both floors, and order the others by `plain_scores`."""
+        # Both ramp from 0 to 1 over a unit below their floor, so that the score has no step.
+        far_weight = (self.fallback_floor - plain_scores).clip(0, 1)
+        below_weight = np.maximum(far_weight, (self.floor - scores).clip(0, 1))
+        margin_above_floor, plain_depth = (scores - self.floor).clip(min=0), 1 - plain_scores
+        return self.floor + (1 - far_weight) * margin_above_floor - below_weight * plain_depth
 
 
 def _groups(sample: TrainingRows) -> np.ndarray:
@@ -204,50 +206,61 @@ def _is_review(sample: TrainingRows, inlier_sampling: str) -> bool:
     # These scores treat marked and other rows alike, so they needn't be held out.
     none = np.zeros_like(sample.is_known)
     plain = replace(sample.with_none_known(), is_confirmed=none, is_wrong=sample.is_wrong[:, :0])
-    kinds = _scorers_for(plain)
-    space, scorers = _fit_scorers(kinds, plain)
+    scorer_classes = _scorers_for(plain)
+    space, scorers = _fit_scorers(scorer_classes, plain)
     view = View(space, sample.records, sample.cells)
     terms = np.array([scorer(view) for scorer in scorers])
-    blend = Blend.fit(terms, [kind.traits(plain) for kind in kinds], none, none, trust=0)
+    blend = Blend.fit(
+        terms,
+        [scorer_class.traits(plain) for scorer_class in scorer_classes],
+        none,
+        none,
+        known_weight=0,
+    )
     return look_reviewed(sample, blend(terms))
 
 
 def _scorers_for(sample: TrainingRows) -> list[type[Scorer]]:
-    return [kind for kind in SCORERS if kind.prior(sample) > 0]
+    return [scorer_class for scorer_class in SCORERS if scorer_class.prior(sample) > 0]
 
 
 def _fit_blend(
     sample: TrainingRows, groups: np.ndarray, folds: np.ndarray, settings: RatioSettings
 ) -> tuple[Space, list[Scorer], Blend, np.ndarray]:
-    kinds = _scorers_for(sample)
-    one_by_one = [kind for kind in kinds if kind is not RatioScorer]
+    scorer_classes = _scorers_for(sample)
+    one_by_one = [
+        scorer_class for scorer_class in scorer_classes if scorer_class is not RatioScorer
+    ]
     terms = _held_out_terms(one_by_one, sample, folds)
     space, scorers = _fit_scorers(one_by_one, sample)
-    if RatioScorer in kinds:
+    if RatioScorer in scorer_classes:
         ratio, term = RatioScorer.cross_fit(sample, groups, settings, terms[0])
         scorers, terms = [*scorers, ratio], np.vstack([terms, term])
     traits = [scorer.traits(sample) for scorer in scorers]
     marks = sample.is_known, sample.is_confirmed
-    return space, scorers, *Blend.cross_fit(terms, traits, *marks, sample.trust, folds)
+    return space, scorers, *Blend.cross_fit(terms, traits, *marks, sample.known_weight, folds)
 
 
 def _fit_space(sample: TrainingRows) -> tuple[View, np.ndarray]:
     """Return the rows in a space that is fitted to them, and which are taken for inliers."""
     is_trusted = sample.is_known.copy()
-    suffice = sample.trust == 1 and sample.n_known > 0
-    scaled_by = sample.cells[is_trusted] if suffice else sample.cells
+    scaled_by = sample.cells[is_trusted] if sample.known_suffice else sample.cells
     space = Space.fit(scaled_by, sample)
     view = View(space, sample.records, sample.cells)
-    if not suffice:
+    if not sample.known_suffice:
         is_trusted[core_rows(view.points, sample)] = True
     return view, is_trusted
 
 
-def _fit_scorers(kinds: list[type[Scorer]], sample: TrainingRows) -> tuple[Space, list[Scorer]]:
+def _fit_scorers(
+    scorer_classes: list[type[Scorer]], sample: TrainingRows
+) -> tuple[Space, list[Scorer]]:
     view, is_trusted = _fit_space(sample)
     if sample.has_cells:
         view.space.cell_model = CellModel.fit(view, sample, is_trusted)
-    return view.space, [kind.fit(view, sample, is_trusted) for kind in kinds]
+    return view.space, [
+        scorer_class.fit(view, sample, is_trusted) for scorer_class in scorer_classes
+    ]
 
 
 def _held_out_distances(sample: TrainingRows, folds: np.ndarray) -> np.ndarray:
@@ -262,13 +275,13 @@ def _held_out_distances(sample: TrainingRows, folds: np.ndarray) -> np.ndarray:
 
 
 def _held_out_terms(
-    kinds: list[type[Scorer]], sample: TrainingRows, folds: np.ndarray
+    scorer_classes: list[type[Scorer]], sample: TrainingRows, folds: np.ndarray
 ) -> np.ndarray:
     def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         if not sample.is_confirmed[train].any():
             # Every fold must have the same scorers, and outliers never calibrate anything.
             train = np.union1d(train, np.flatnonzero(sample.is_confirmed))
-        space, scorers = _fit_scorers(kinds, sample[train])
+        space, scorers = _fit_scorers(scorer_classes, sample[train])
         view = View(space, sample.records[test], sample.cells[test])
         return np.column_stack([scorer(view) for scorer in scorers])
 

@@ -1,13 +1,12 @@
 """Notice rows in time order, whose neighbours would vouch for them in any random fold."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
 from sklearn_unsuprisk._evidence.cross_fit import N_FOLDS
 from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.detect._sample import TrainingRows
 
 # Steps between neighbours are compared with steps over this share of the rows, within these
@@ -124,7 +123,7 @@ def _one_way_share(steps: pd.DataFrame) -> pd.Series:
 
 def blocks(sample: TrainingRows, times: np.ndarray) -> np.ndarray:
     """Cut each kind of row into as many contiguous blocks as there are folds, and number them."""
-    by_kind = pd.Series(times).groupby(sample.kinds)
+    by_kind = pd.Series(times).groupby(sample.strata)
     within = (by_kind.rank(method="min") - 1) * N_FOLDS // by_kind.transform("size")
     return (N_FOLDS * by_kind.ngroup() + within).to_numpy(int)
 
@@ -136,10 +135,9 @@ def warn_if_drifting(held_out: np.ndarray, blocks: np.ndarray) -> None:
         return
     share = np.mean(held_out[is_end] < np.quantile(held_out[~is_end], 0.05))
     if share > _DRIFTING:
-        warnings.warn(
+        warn(
             f"The rows are in time order, and drift: {share:.0%} of the first and last ones would "
             "be outliers among the rest. So no false alarm rate can be promised for later rows. "
             "Fit on a period that covers all normal states, or on differences between rows. "
             "If the table is only sorted, pass time_ordered=False.",
-            stacklevel=2,
         )

@@ -1,6 +1,5 @@
 """Importance weights for covariate shift."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn_unsuprisk._table.two_tables import later_dates, shared_kinds, stack
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.rows import sample_rows
 from sklearn_unsuprisk._validation import Rows
+from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.ratio._estimator import DensityRatioEstimator
 
 # The forest sees so many pixels of each image, which bounds its time.
@@ -104,10 +104,9 @@ def importance_weights(
         or ratio.held_out_score_ > 0.6
         or _forest_tells_apart(ratio, X, is_target)
     ):
-        warnings.warn(
+        warn(
             "The samples barely overlap, so weighting can't make the source resemble the target. "
             "Drop columns, such as dates or ids, that give the sample away.",
-            stacklevel=2,
         )
     return (weights, ratio.effective_sample_size_) if return_effective_size else weights
 

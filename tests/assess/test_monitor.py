@@ -17,7 +17,7 @@ from support import blobs, first_labels, many_blobs
 
 import sklearn_unsuprisk
 from sklearn_unsuprisk import LoggedScores, PostTunedClassifier, assess_shift, suggest_labels
-from sklearn_unsuprisk._posterior.laplace import Prior, fit_laplace
+from sklearn_unsuprisk._posterior.laplace import GaussianPrior, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import Likelihood
 
 RARE = LogisticRegression().fit(*blobs(4000, p0=0.94, distance=2.5, seed=100))
@@ -83,7 +83,7 @@ def test_the_draws_have_the_posteriors_covariance():
     scores = np.r_[rng.uniform(1, 2, 200), -2]
     codes = np.r_[rng.random(200) < 0.8, -1].astype(int)
     experts = np.c_[-scores, scores][None] / 2
-    prior = Prior(np.ones(1), np.ones(1), np.ones((201, 1)), np.zeros(201))
+    prior = GaussianPrior(np.ones(1), np.ones(1), np.ones((201, 1)), np.zeros(201))
     fit = fit_laplace(prior, experts, Likelihood(codes))
     chances = 1 / (1 + np.exp(-np.diff(fit.logits(experts))[:200]))
     design = np.c_[scores, np.full(201, np.sqrt(2))]
@@ -342,3 +342,18 @@ def test_a_reference_that_the_model_cant_tell_apart_gives_a_wide_range():
     model, (X_old, y_old) = LogisticRegression().fit(*blobs()), blobs(1000, seed=1)
     report = assess(blobs(1000, seed=2)[0], None, model, (X_old, y_old[::-1]))
     assert report.action == "leave" and report.shares.low[0] < 0.3 < report.shares.high[0]
+
+
+def test_labels_by_class_among_more_rows_than_the_sample():
+    X, y = blobs(6000, p0=0.94, distance=2.5, seed=3)
+    partial = np.where(pd.Series(y).groupby(y).cumcount() < 10, y, -1)
+    accuracy = assess(X, partial, label_sampling="by_class").accuracy
+    assert accuracy.low < RARE.score(X, y) < accuracy.high
+
+
+def test_a_labeled_batch_with_no_row_of_the_rare_class():
+    X, y = blobs(600, p0=0.94, distance=2.5, seed=3)
+    is_plain = (y == 0) & (RARE.predict(X) == 0)
+    report = assess(X[is_plain], y[is_plain])
+    assert report.accuracy.estimate == 1 and report.labels_to_halve == 0
+    assert "Accuracy" in str(report)

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 from scipy.signal import lfilter
 from sklearn.datasets import load_iris, make_blobs
@@ -171,3 +172,14 @@ def test_a_review_asks_for_no_more_known_inliers():
     fitted, reviewed = review(X[:, :3], np.zeros(1000, bool), 1)
     with warnings.catch_warnings(action="error"):
         assert len(fitted.review(np.r_[X[~reviewed, :3], [[9, 9, 9]]])) == 981
+
+
+def test_a_review_gives_no_ratio_and_says_so():
+    X, known = decoys_and_outliers(0)[0], np.arange(2000) < 50
+    with pytest.raises(ValueError, match="blend=True"):
+        detector(inlier_sampling="reviewed", blend=False).fit(X, known_inlier=known)
+    with pytest.warns(UserWarning, match="`module` is unused") as caught:
+        detector(inlier_sampling="reviewed", module=torch.nn.Linear(8, 1)).fit(
+            X, known_inlier=known
+        )
+    assert caught[0].filename == __file__

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from support import blobs, few_labels, first_labels
 
 from sklearn_unsuprisk import PostTunedClassifier
-from sklearn_unsuprisk._posterior.laplace import Prior, fit_laplace
+from sklearn_unsuprisk._posterior.laplace import GaussianPrior, fit_laplace
 from sklearn_unsuprisk._posterior.likelihood import (
     ConditionalLikelihood,
     Likelihood,
@@ -67,7 +67,7 @@ def test_laplaces_evidence_is_near_the_integral():
     scores = rng.normal(size=60)
     codes = (rng.random(60) < expit(2 * scores + 1)).astype(int)
     experts, signs = np.c_[-scores, scores][None] / 2, 2 * codes - 1
-    prior = Prior(np.ones(1), np.full(1, 1e-9), np.full((60, 1), 0.8), np.zeros(60))
+    prior = GaussianPrior(np.ones(1), np.full(1, 1e-9), np.full((60, 1), 0.8), np.zeros(60))
 
     def joint(offset):
         return expit(signs * (scores + offset)).prod() * norm.pdf(offset, scale=0.8 * np.sqrt(2))

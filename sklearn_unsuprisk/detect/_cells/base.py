@@ -12,7 +12,7 @@ from sklearn_unsuprisk.detect._space import View
 class CellScorer(Part):
     """One sign of a wrong cell. Subclasses are dataclasses of what they learnt.
 
-    A surprise is the log of how much likelier a cell is if it is wrong than if it is right.
+    A cell's surprise is a log-likelihood ratio: of its value if it is wrong, to that if right.
     That is comparable between columns, and the surprises of different signs add up.
     """
 

@@ -35,7 +35,7 @@ class Context(CellScorer):
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         # The core lacks the rare pairs that are right, so this takes known inliers.
-        if sample.trust <= 0.5 or not sample.is_narrow:
+        if sample.known_weight <= 0.5 or not sample.is_narrow:
             return None
         sizes = _within_budget(view.grid.sizes)
         rows = np.flatnonzero(sample.is_known if sample.n_known else is_trusted)[:_MAX_ROWS]

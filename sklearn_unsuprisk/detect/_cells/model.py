@@ -61,7 +61,7 @@ class CellModel(Part):
         scorers = [scorer for scorer in fitted if scorer and len(scorer.columns)]
         self = cls(scorers, np.zeros((len(scorers), view.records.shape[1])))
         counted = view[np.flatnonzero(sample.is_counted)[:_MAX_SCALED]]
-        share, limit = _ORDINARY_IF_KNOWN if sample.trust == 1 else _ORDINARY
+        share, limit = _ORDINARY_IF_KNOWN if sample.known_weight == 1 else _ORDINARY
         for scorer, weights in zip(scorers, self.weights, strict=True):
             reached = np.quantile(scorer(counted), share, axis=1)
             weights[scorer.columns] = scorer.cell_weights() * limit / np.maximum(reached, limit)

@@ -28,7 +28,7 @@ class AllCellsScorer(Scorer):
             return 0.0
         # Distances say little of levels, so this stands in for them where no ratio can.
         levels_per_number = sample.table.is_category.sum() / (1 + np.sum(~sample.table.is_category))
-        lacks_ratio = 1 - sample.trust * (sample.n_others >= MIN_CALIBRATION_ROWS)
+        lacks_ratio = 1 - sample.known_weight * (sample.n_others >= MIN_CALIBRATION_ROWS)
         return float(1.5 * sample.column_worth * (1 + lacks_ratio * levels_per_number))
 
     @classmethod

@@ -43,7 +43,7 @@ class NearScorer(DistanceScorer):
 
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:
-        return sample.trust
+        return sample.known_weight
 
     @classmethod
     def groups(cls, sample: TrainingRows, is_trusted: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ class CoreScorer(DistanceScorer):
 
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:
-        return 1 - sample.trust
+        return 1 - sample.known_weight
 
     @classmethod
     def groups(cls, sample: TrainingRows, is_trusted: np.ndarray) -> np.ndarray:

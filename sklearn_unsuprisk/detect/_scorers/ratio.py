@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from sklearn_unsuprisk._evidence.held_out import MIN_KNOWN_ROWS, inlier_share
+from sklearn_unsuprisk._evidence.held_out import inlier_share
 from sklearn_unsuprisk._evidence.two_sample import rank_z_scores
 from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._training.net import Net
@@ -56,8 +56,7 @@ class RatioScorer(Scorer):
 
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:
-        has_both = min(sample.n_known, sample.n_others) >= MIN_KNOWN_ROWS
-        return 1.5 * sample.trust**2 * has_both
+        return 1.5 * sample.known_weight**2 * sample.can_fit_ratio
 
     @classmethod
     def cross_fit(

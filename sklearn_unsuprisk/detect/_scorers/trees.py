@@ -25,7 +25,7 @@ class TreeScorer(Scorer):
     @classmethod
     def prior(cls, sample: TrainingRows) -> float:
         has_both = min(sample.n_known, sample.n_others) >= MIN_CALIBRATION_ROWS
-        return 2 * sample.trust**2 * has_both * sample.column_worth
+        return 2 * sample.known_weight**2 * has_both * sample.column_worth
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:

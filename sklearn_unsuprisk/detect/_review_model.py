@@ -24,7 +24,7 @@ _N_ODDEST, _MAX_REVIEWED = 20, 1 / 3
 
 def may_be_reviewed(sample: TrainingRows) -> bool:
     """Whether some rows are marked as inliers, and few enough for a review."""
-    return bool(sample.trust > 0 and sample.is_known.mean() <= _MAX_REVIEWED)
+    return bool(sample.known_weight > 0 and sample.is_known.mean() <= _MAX_REVIEWED)
 
 
 def look_reviewed(sample: TrainingRows, plain_scores: np.ndarray) -> bool:
@@ -60,15 +60,15 @@ class ReviewModel(Part):
     def cross_fit(
         cls, view: View, sample: TrainingRows, folds: np.ndarray, scores: np.ndarray
     ) -> tuple[ReviewModel, np.ndarray]:
-        """Return the verdicts, and what they make of the held-out plain `scores`."""
+        """Return the model, and what it makes of the held-out plain `scores`."""
         reviewed = np.flatnonzero(sample.is_dismissed | sample.is_confirmed)
         nearest = Anchors.of(view.points, reviewed[None, :_MAX_ANCHORS], sample.trainer.device)
         distances = np.delete(nearest.log_distance(view.points), reviewed)
         weight = _DISTANCE / max(distances.std() if len(distances) else 1, _MIN_DEVIATION)
 
         def fit_and_score(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-            verdicts = cls._fit(view[reviewed[train]], sample[reviewed[train]], weight)
-            return verdicts(view[reviewed[test]], scores[reviewed[test]])
+            model = cls._fit(view[reviewed[train]], sample[reviewed[train]], weight)
+            return model(view[reviewed[test]], scores[reviewed[test]])
 
         self = cls._fit(view[reviewed], sample[reviewed], weight)
         held_out = self(view, scores)
