@@ -1,6 +1,7 @@
 """Read any table into cells: one float64 for each row and typed column."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -189,6 +190,10 @@ class Table(Part):
     def kinds_by_name(self) -> dict[Any, str]:
         """Return the kind of each of the user's columns."""
         return {self.name_of(i): c.kind for c in self.columns or () for i in c.sources}
+
+    def names_of_cells(self, positions: Iterable[int]) -> list[Any]:
+        """Return the user's name for each of these columns of cells."""
+        return [self.name_of(self.kept[i].sources[0]) if self.columns else i for i in positions]
 
     def name_of_hot(self, column: Column, cell: float) -> Any:
         """Return the name of the one-hot column that a cell says is on, or None."""

@@ -27,10 +27,14 @@ def copy_groups(sample: TrainingRows, points: Rows) -> np.ndarray:
     cells, is_known = sample.cells, sample.is_known
     equal = duplicate_groups(cells)
     first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
-    is_copy = (counts[equal] > 1) & ~recur_by_chance(cells, equal)
-    if np.median(counts[equal]) >= _USUAL_RECURRENCES and _holds_only_codes(sample):
+    n_equal = counts[equal]
+    # If every count is a multiple of some number, the whole table was repeated that often.
+    n_repeats = np.gcd.reduce(counts)
+    is_copy = (n_equal > 1) & (~recur_by_chance(cells, equal) | (n_repeats > 1))
+    is_usual = n_equal >= _USUAL_RECURRENCES * n_repeats
+    if is_usual.mean() > 0.5 and _holds_only_codes(sample):
         # A few combinations are all that there is, as with zip codes and their cities.
-        is_copy[:] = False
+        is_copy &= ~is_usual
     compared = np.flatnonzero(is_known & (is_copy | (counts[equal] == 1)))[:_MAX_COMPARED]
     compared = compared[np.unique(equal[compared], return_index=True)[1]]
     pairs = np.hstack(

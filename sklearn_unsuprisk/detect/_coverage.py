@@ -45,7 +45,7 @@ def is_one_sided(sample: TrainingRows, held_out: np.ndarray, table: Table) -> bo
     by_encoded = pd.Series(ks_distances(view.encoded, contrast_of(is_known)))
     differences = by_encoded.groupby(view.grid.encoder.sources).max().nlargest(3)
     telling = differences.index[differences > differences.max() / 2]
-    names = [table.name_of(table.kept[i].sources[0]) if table.columns else i for i in telling]
+    names = table.names_of_cells(telling)
     warn(
         f"About {share:.0%} of the other rows are unlike the known inliers, most of all in the "
         f"columns {names}, and they will be flagged. If the known inliers come from one corner "

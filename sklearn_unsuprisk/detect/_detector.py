@@ -95,7 +95,7 @@ class D3REOutlierDetector(CalibratedDetector, RatioEstimator):
     time_ordered : "auto" or bool, default="auto"
         Whether the rows are a series that later rows will continue. If so, the threshold
         comes from holding out contiguous blocks. "auto" takes them for one if their numbers
-        change little from row to row, follow a trend, or drift while their dates run.
+        change little from row to row, or drift while their dates run.
 
     blend : bool, default=True
         False makes `score_samples` the logarithm of the pure ratio.

@@ -196,8 +196,7 @@ def _times(sample: TrainingRows, origin: Origin) -> np.ndarray | None:
     """Return when each row came, if the rows are a series."""
     if not origin.time_ordered:
         return None
-    times = _series.find_times(sample, origin.has_running_index)
-    return sample.positions if times is None and origin.time_ordered != "auto" else times
+    return _series.find_times(sample, origin.has_running_index, origin.time_ordered != "auto")
 
 
 def _is_review(sample: TrainingRows, inlier_sampling: str) -> bool:

@@ -5,6 +5,8 @@ import pandas as pd
 
 from sklearn_unsuprisk._evidence.cross_fit import N_FOLDS
 from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk._table.reading import Table
+from sklearn_unsuprisk._table.vectors import LARGEST
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.detect._sample import TrainingRows
@@ -16,8 +18,8 @@ _LAG_SHARE, _LAGS = 0.02, (3, 20)
 _RUNNING_LAG_SHARE = 0.25
 # A column changes along the table if the means of so many blocks hold this share of its variance.
 _TREND_BLOCKS, _CHANGING = 20, 0.25
-# The R squared of a line through those means. Steps between three classes reach 0.9 at most.
-_STRAIGHT = 0.95
+# The R squared of a line through those means. Sorted Gaussian numbers reach 0.96.
+_STRAIGHT = 0.975
 # With fewer rows, or steps that change anything, chance could pass for smoothness.
 _MIN_ROWS, _MIN_STEPS = 100, 50
 # These bound the cost.
@@ -41,43 +43,62 @@ def has_running_index(X: Rows) -> bool:
     return index.is_monotonic_increasing or index.is_monotonic_decreasing
 
 
-def find_times(sample: TrainingRows, has_running_index: bool) -> np.ndarray | None:
-    """Return the dates or the positions in whose order the rows are a series, if they are one."""
+def find_times(sample: TrainingRows, has_running_index: bool, is_sure: bool) -> np.ndarray | None:
+    """Return when each row came, if the rows are a series. If it `is_sure`, they are one."""
     if not sample.has_cells or len(sample.positions) < _MIN_ROWS:
-        return None
+        return sample.positions if is_sure else None
     order = np.argsort(sample.positions)
     cells = pd.DataFrame(sample.cells[order, :_MAX_COLUMNS])
     numbers = cells.loc[:, ~sample.table.is_category[:_MAX_COLUMNS]]
-    # A log may interleave several sources, such as machines.
-    groupings = [np.zeros(len(cells)), *_sources(cells)]
-    clocks = [(sample.positions, has_running_index)]
+    _warn_of_trends(numbers, sample.table)
+    # A log may hold several sources, such as machines: interleaved, or one after the other.
+    sources = _sources(cells)
+    groupings = [np.zeros(len(cells)), *sources[:_MAX_SOURCES]]
+
+    def is_smooth(in_time: np.ndarray, is_running: bool) -> bool:
+        return any(_is_smooth(numbers.iloc[in_time], by[in_time], is_running) for by in groupings)
+
     for dates in sample.records.measured.T[sample.table.is_date][:_MAX_DATES]:
         is_running = _one_way_share(_steps(pd.DataFrame(dates[order]).diff())).item() > _RUNNING
-        clocks.insert(0, (np.nan_to_num(dates), is_running))
-    for times, is_running in clocks:
-        in_time = np.argsort(times[order], kind="stable")
-        for sources in groupings:
-            if _is_smooth(numbers.iloc[in_time], sources[in_time], is_running):
-                return times
-    return sample.positions if _has_trend(numbers.rank(pct=True)) else None
+        if is_smooth(np.argsort(np.nan_to_num(dates[order]), kind="stable"), is_running):
+            return np.nan_to_num(dates)
+    if is_sure or is_smooth(np.arange(len(cells)), has_running_index):
+        return _restarted(sources, len(cells))[np.argsort(order)]
+    return None
 
 
-def _has_trend(ranks: pd.DataFrame) -> bool:
-    """Whether the columns that change along the table do so in a straight line.
+def _restarted(sources: list[np.ndarray], n_rows: int) -> np.ndarray:
+    """Return times from 0 to 1 that start again with each source that is stored in one piece."""
+    stacked = [codes for codes in sources if np.all(np.diff(codes) >= 0)]
+    return (
+        pd.Series(np.arange(n_rows)).groupby(stacked or np.zeros(n_rows)).rank(pct=True).to_numpy()
+    )
 
-    In a table sorted by class they change in steps, and one sorted by a column has a key.
+
+def _warn_of_trends(numbers: pd.DataFrame, table: Table) -> None:
+    """Warn if the columns that change along the table do so in a straight line.
+
+    Classes change in steps, and a sort key along its quantiles. But a table that is sorted by
+    something uniform looks the same, and blocks would spoil its threshold, so the user must say.
     """
-    means = ranks.groupby(np.arange(len(ranks)) * _TREND_BLOCKS // len(ranks)).mean()
-    changing = means.loc[:, means.var() > _CHANGING * ranks.var()]
-    is_sort_key = _one_way_share(_steps(ranks[changing.columns].diff())) > _SORTED
-    r_squared = changing.corrwith(means.index.to_series()) ** 2
-    return bool(r_squared.mean() > _STRAIGHT and not is_sort_key.any())
+    numbers = numbers.clip(-LARGEST, LARGEST)
+    means = numbers.groupby(np.arange(len(numbers)) * _TREND_BLOCKS // len(numbers)).mean()
+    changing = means.loc[:, means.var() > _CHANGING * numbers.var()]
+    # A few sorted codes, such as those of shops, make a straight line too.
+    changing = changing.loc[:, numbers[changing.columns].nunique() > len(numbers) / 2]
+    if (changing.corrwith(means.index.to_series()) ** 2).mean() > _STRAIGHT:
+        warn(
+            f"The columns {table.names_of_cells(changing.columns[:3])} rise or fall steadily from "
+            "the first row to the last. If the rows are in time order, and drift, most later ones "
+            "will be flagged: replace such columns by their differences, or drop them. If the "
+            "table is only sorted, pass time_ordered=False."
+        )
 
 
 def _sources(cells: pd.DataFrame) -> list[np.ndarray]:
     """Return the codes of those columns whose every value has rows enough to be a series."""
     columns = cells.columns[cells.nunique().between(2, len(cells) / _MIN_STEPS)]
-    return [pd.factorize(cells[column])[0] for column in columns[:_MAX_SOURCES]]
+    return [pd.factorize(cells[column])[0] for column in columns]
 
 
 def _is_smooth(numbers: pd.DataFrame, sources: np.ndarray, is_running: bool) -> bool:

@@ -157,3 +157,19 @@ def test_a_relation_that_a_few_rows_break_flags_new_ones(rng):
     X[:, 1] = X[:, 0] + 0.01 * X[:, 1]
     X[N - 30 :, 1] += 0.5
     assert np.mean(fit(X[:N]).predict(X[N:]) == -1) > 0.9
+
+
+def test_a_loose_key_does_not_dilute_a_strict_one(rng):
+    branch = rng.integers(24, size=N)
+    table = pd.DataFrame({"zip": names("Z", branch), "town": names("T", branch % 12)})
+    table = table.assign(region=names("R", branch % 4), net=rng.normal(size=N))
+    table.loc[:2, "town"] = names("T", (branch[:3] + 4) % 12)  # another town of the same region
+    assert suspects(fit(table), table) == {(row, "town") for row in range(3)}
+
+
+@pytest.mark.parametrize("n_repeats", [5, 10])
+def test_a_repeated_table_of_codes_gives_no_more_false_alarms(rng, n_repeats):
+    branch = rng.zipf(1.3, 2100) % 60
+    table = pd.DataFrame({"zip": names("Z", branch), "town": names("T", branch % 12)})
+    table["channel"] = rng.choice(["shop", "home", "office"], len(table))
+    assert np.mean(fit(pd.concat([table[:100]] * n_repeats)).predict(table[100:]) == -1) < 0.1

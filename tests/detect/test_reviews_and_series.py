@@ -108,9 +108,18 @@ HOURS = pd.date_range("2026-01-01", periods=1000, freq="h")
         (pd.DataFrame(TREND, columns=list("abcd")).assign(hour=HOURS), "auto"),
         (TREND, "auto"),
         (np.c_[TREND[:, :1], np.random.default_rng(1).normal(size=(1000, 2))], "auto"),
-        (TREND[TREND[:, 0].argsort()], True),
+        (np.c_[np.random.default_rng(1).normal(size=(1000, 2)), np.arange(1000) / 2], "auto"),
+        (TREND, True),
     ],
-    ids=["random walk", "dated index", "dated column", "undated", "one column", "declared"],
+    ids=[
+        "random walk",
+        "dated index",
+        "dated column",
+        "undated",
+        "one column",
+        "total",
+        "declared",
+    ],
 )
 def test_a_drifting_series_warns(X, time_ordered):
     with pytest.warns(UserWarning, match="time order, and drift"):
@@ -165,6 +174,17 @@ def test_an_undated_log_of_machines_in_turn_gives_the_stated_false_alarms(n_mach
     log["machine"] = [f"machine {i % n_machines}" for i in range(len(log))]
     past, future = log[:2000], log[2000:]
     assert 0.02 < flagged(detector().fit(past, known_inlier=np.ones(2000, bool)), future) < 0.09
+
+
+def test_machines_that_are_stored_one_after_the_other_are_each_cut_into_blocks():
+    offsets = 10 * np.random.default_rng(0).normal(size=(4, 8))
+    logs = [
+        pd.DataFrame(series(0.9, i)[0] + offset, columns=list("abcdefgh")).assign(machine=f"m{i}")
+        for i, offset in enumerate(offsets)
+    ]
+    fitted = detector().fit(pd.concat([log[:500] for log in logs], ignore_index=True))
+    future = pd.concat([log[500:1000] for log in logs])
+    assert flagged(fitted, future) < 0.09 and flagged(fitted, future.assign(a=future.a + 20)) > 0.9
 
 
 def test_a_review_asks_for_no_more_known_inliers():

@@ -12,8 +12,9 @@ from scipy import sparse
 _CONCENTRATIONS = np.array([0.01, 0.1, 1, 10, 100])
 # A key must gain this many nats, which chance doesn't, and this share of the column's entropy.
 _MIN_GAIN, _MIN_ENTROPY_SHARE = 10, 0.15
-# A key may be wrong itself, so a column takes several: those with half the best one's gain.
-_N_KEYS = 3
+# A key may be wrong itself, so a column takes several: those with this share of the best one's
+# gain. A looser one, such as a city's state, would dilute their vote.
+_N_KEYS, _NEARLY_BEST = 3, 0.75
 # The search counts pairs of cells. These bound its cost.
 _MAX_COLUMNS, _MAX_PAIRS, _MIN_ROWS = 128, 2**22, 500
 # A column with more distinct values for each row has too few that recur.
@@ -33,7 +34,7 @@ def find_keys(cells: np.ndarray, is_category: np.ndarray) -> dict[int, dict[int,
     n_rows, found = max(_MAX_PAIRS // len(searched) ** 2, _MIN_ROWS), {}
     for column, gains in zip(searched, _gains(cells[searched, :n_rows]), strict=True):
         best = gains.max(1)
-        keys = [key for key in np.argsort(-best)[:_N_KEYS] if best[key] > best.max() / 2]
+        keys = [key for key in np.argsort(-best)[:_N_KEYS] if best[key] > _NEARLY_BEST * best.max()]
         if keys:
             found[column] = {searched[key]: _CONCENTRATIONS[gains[key].argmax()] for key in keys}
     return found
