@@ -44,6 +44,15 @@ def copy_groups(sample: TrainingRows, points: Rows) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
+def one_of_each(groups: np.ndarray, sample: TrainingRows) -> np.ndarray:
+    """Return a mask of one row of each group: a known inlier if it has one, an outlier last."""
+    order = np.lexsort([sample.is_confirmed, ~sample.is_known])
+    # If all rows are copies, the folds part them, and each fold needs some.
+    is_kept = np.full(len(groups), not groups.any())
+    is_kept[order[np.unique(groups[order], return_index=True)[1]]] = True
+    return is_kept
+
+
 def common_rows(cells: Rows, groups: np.ndarray) -> np.ndarray:
     """Return the rows that recur by chance so often that one more or less changes no fit."""
     equal = duplicate_groups(cells)

@@ -37,7 +37,7 @@ class TrainingRows:
     is_confirmed: np.ndarray
     # Which cells were marked as wrong.
     is_wrong: np.ndarray
-    # False for all but the first of some copies.
+    # False for all but one of some copies.
     is_first: np.ndarray
 
     table: Table
@@ -134,8 +134,8 @@ class TrainingRows:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """How much each row counts as an inlier: the unlabeled ones less as more are known."""
-        return self.is_counted * np.where(
+        """How much each row counts as an inlier: copies not, and others less as more are known."""
+        return (self.is_counted & self.is_first) * np.where(
             self.is_known | (self.n_known == 0), 1, 1 - self.known_weight
         )
 

@@ -20,7 +20,7 @@ from sklearn_unsuprisk._validation import Rows, warn_if_constant
 from sklearn_unsuprisk.detect import _series
 from sklearn_unsuprisk.detect._cells.model import CellModel
 from sklearn_unsuprisk.detect._clock import Clock
-from sklearn_unsuprisk.detect._copies import common_rows, copy_groups
+from sklearn_unsuprisk.detect._copies import common_rows, copy_groups, one_of_each
 from sklearn_unsuprisk.detect._core import core_rows
 from sklearn_unsuprisk.detect._coverage import is_one_sided
 from sklearn_unsuprisk.detect._explain import contributions
@@ -74,7 +74,7 @@ class Score(Part):
         groups, times = _groups(sample), _times(sample, origin)
         in_order = times is not None
         first_copies = np.unique(groups, return_index=True)[1][groups]
-        sample = replace(sample, is_first=first_copies == np.arange(len(groups)))
+        sample = replace(sample, is_first=one_of_each(groups, sample))
         if settings.is_blended and _is_review(sample, origin.inlier_sampling):
             sample = sample.as_reviewed()
         held_together = groups if times is None else _series.blocks(sample, times)[first_copies]

@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
-from sklearn_unsuprisk._evidence.blend import Blend
+from sklearn_unsuprisk._evidence.blend import Blend, Traits
 from sklearn_unsuprisk.detect import _score
-from sklearn_unsuprisk.detect._scorers import NearScorer, RatioScorer, Scorer
+from sklearn_unsuprisk.detect._scorers import Scorer
 
 X, y = blobs(3000, p0=0.15)  # class 0 holds the outliers
 KNOWN = every_third_inlier(y)
@@ -115,7 +115,8 @@ def test_a_cluster_just_beyond_the_inliers_does_not_pass_for_the_core(n_known):
 def test_a_ratio_that_found_no_outliers_cannot_vouch_for_a_distant_row():
     noise = np.random.default_rng(0).normal(size=(2, 600))
     nobody, known = np.zeros(600, bool), np.arange(600) < 300
-    blend = Blend.fit(noise, {NearScorer: 1, RatioScorer: 1.5}, known, nobody, trust=1)
+    scorers = [Traits("near", 1), Traits("ratio", 1.5, extrapolates=False)]
+    blend = Blend.fit(noise, scorers, known, nobody, known_weight=1)
     typical, distant = blend(np.array([[0.0, 1.5], [0.0, -3.0]]))
     assert distant < typical
 

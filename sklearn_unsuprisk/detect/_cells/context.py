@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from sklearn_unsuprisk.detect._cells.base import CellScorer
-from sklearn_unsuprisk.detect._cells.counts import PSEUDO_COUNT
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
@@ -15,6 +14,8 @@ from sklearn_unsuprisk.detect._space import View
 _MAX_SLOTS, _MAX_ROWS = 256, 4000
 # The regression's ridge, in rows, and the part of a cell's chance that stays its column's own.
 _RIDGE, _DOUBT = 30.0, 0.2
+# Added to each slot, so that the regression's noise can't vouch for a value that hardly occurs.
+_PRIOR_ROWS = 3
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Context(CellScorer):
         return cls(
             np.r_[view.grid.encoder.numbers, view.grid.encoder.categories],
             sizes,
-            shares + np.float32(PSEUDO_COUNT / len(slots)),
+            shares + np.float32(_PRIOR_ROWS / len(slots)),
             effects,
         )
 

@@ -10,6 +10,8 @@ from sklearn_unsuprisk.detect._cells.counts import PSEUDO_COUNT
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
+# In deviations, added to every slot's width, or values that differ by rounding would vouch.
+_MIN_WIDTH = 0.02
 # Of wrong numbers, per deviation: most lie far outside the range.
 _ERROR_DENSITY = 0.01
 
@@ -29,7 +31,7 @@ class Density(CellScorer):
             return None
         numbers, widths = view.grid.encoder.numbers, view.grid.widths
         shares = (view.places.counts(is_trusted) + PSEUDO_COUNT) / is_trusted.sum()
-        by_slot = np.log(np.where(widths > 0, _ERROR_DENSITY * widths / shares, 1))
+        by_slot = np.log(_ERROR_DENSITY * (widths + _MIN_WIDTH) / shares) * (widths > 0)
         positions = np.flatnonzero(~sample.table.is_date[numbers])
         return cls(numbers[positions], positions, by_slot)
 
