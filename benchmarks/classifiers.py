@@ -277,13 +277,14 @@ SUITES = {
     for suite in (unlabeled, many_groups, few_labels, many_classes, shift, ablation, prior_search)
 }
 parser = data.parser(__doc__)
-parser.add_argument("suite", choices=SUITES)
+parser.add_argument("suites", nargs="+", choices=SUITES)
 parser.add_argument("--splits", type=int, default=2, help="for the suites with labels")
 options = parser.parse_args()
 warnings.simplefilter("ignore")  # wrong priors are passed on purpose, and the peers are noisy
 
-by_task = pd.DataFrame(SUITES[options.suite]()).groupby(["setting", "task"]).mean()
-show("By task", by_task)
-show("Mean", by_task.groupby("setting").mean().T)
-if "base" in by_task:
-    show("Worst loss against the base", (by_task.base - by_task.ours).groupby("setting").max())
+for suite in options.suites:
+    by_task = pd.DataFrame(SUITES[suite]()).groupby(["setting", "task"]).mean()
+    show(f"{suite}, by task", by_task)
+    show("Mean", by_task.groupby("setting").mean().T)
+    if "base" in by_task:
+        show("Worst loss against the base", (by_task.base - by_task.ours).groupby("setting").max())

@@ -55,15 +55,6 @@ def one_sample_peers(train: np.ndarray, test: np.ndarray) -> Iterator[tuple[str,
     yield "LOF", LocalOutlierFactor(novelty=True).fit(train).score_samples(test)
     if options.kcm:
         yield "KCM", kcm(train, test)
-    if options.pyod:
-        from pyod.models.auto_encoder import AutoEncoder
-        from pyod.models.deep_svdd import DeepSVDD
-        from pyod.models.lunar import LUNAR
-
-        yield "LUNAR", -LUNAR().fit(train).decision_function(test)
-        encoder = AutoEncoder(batch_size=min(32, len(train)), verbose=0)
-        yield "AutoEncoder", -encoder.fit(train).decision_function(test)
-        yield "DeepSVDD", -DeepSVDD(train.shape[1], verbose=0).fit(train).decision_function(test)
 
 
 def kcm(train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -443,15 +434,19 @@ SUITES = {
 }
 parser = data.parser(__doc__)
 parser.add_argument("suite", choices=SUITES)
-parser.add_argument("--pyod", action="store_true", help="add PyOD's deep detectors")
+parser.add_argument("--n-seeds", type=int, default=3, help="to average over, from --seed on")
 parser.add_argument("--kcm", action="store_true", help="add KCM, from the package kar-kcm")
 parser.add_argument("--rows", type=int, default=1_000_000, help="to score in the speed suite")
 options = parser.parse_args()
 warnings.simplefilter("ignore")  # the peers are noisy
 
-records = pd.DataFrame(SUITES[options.suite]())
-options.results.mkdir(parents=True, exist_ok=True)
-records.to_csv(options.results / f"{options.suite}-seed{options.seed}.csv", index=False)
+by_seed = []
+for seed in range(options.seed, options.seed + options.n_seeds):
+    options.seed = seed
+    by_seed.append(pd.DataFrame(SUITES[options.suite]()))
+    options.results.mkdir(parents=True, exist_ok=True)
+    by_seed[-1].to_csv(options.results / f"{options.suite}-seed{seed}.csv", index=False)
+records = pd.concat(by_seed)
 if "setting" in records:
     show("Mean", records.pivot_table("quality", "method", "setting", sort=False))
 else:

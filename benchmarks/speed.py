@@ -331,7 +331,7 @@ SUITES = {
 }
 LAYOUTS = ["narrow", "frame", "wide", "sparse"]
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("suite", choices=["grid", *SUITES])
+parser.add_argument("suites", nargs="+", choices=["grid", *SUITES])
 parser.add_argument("--rows", type=int, nargs="+", default=[500, 50_000, 1_000_000])
 parser.add_argument("--layouts", nargs="+", default=LAYOUTS, choices=LAYOUTS)
 parser.add_argument("--search-up-to", type=int, default=1_000_000, help="rows")
@@ -341,11 +341,12 @@ options = parser.parse_args()
 warnings.simplefilter("ignore")
 ours("UnsupervisedRiskClassifier").fit(rng.normal(size=(20, 2)))  # torch's lazy imports
 
-if options.suite == "grid":
-    show("Seconds", pd.DataFrame(grid()).set_index(["rows", "layout", "estimator"]))
-else:
-    table = pd.DataFrame(
-        SUITES[options.suite](),
-        columns=["work", "ours", "peer"],
-    )
-    show("Seconds", table.set_index("work").eval("ratio = ours / peer"))
+for suite in options.suites:
+    if suite == "grid":
+        show("Seconds", pd.DataFrame(grid()).set_index(["rows", "layout", "estimator"]))
+    else:
+        table = pd.DataFrame(
+            SUITES[suite](),
+            columns=["work", "ours", "peer"],
+        )
+        show("Seconds", table.set_index("work").eval("ratio = ours / peer"))
