@@ -104,10 +104,11 @@ def accuracies(layer: nn.Linear, X: np.ndarray, y: np.ndarray, seed: int) -> dic
     def offset_to(shares: np.ndarray) -> np.ndarray:
         return (logits[test] + matched_offsets(logits[tuning], shares)).argmax(1)
 
-    def post_tuned(p0: list[float] | None, labels: np.ndarray | None) -> np.ndarray:
-        model = PostTunedClassifier(layer, p0=p0, unlabeled_label=-1, random_state=seed)
+    def post_tuned(p0: list[float] | None, labels: np.ndarray | None, **params: str) -> np.ndarray:
+        model = PostTunedClassifier(layer, p0=p0, unlabeled_label=-1, random_state=seed, **params)
         return model.fit(X[tuning], labels).predict(X[test])
 
+    few = np.where(np.isin(tuning, labeled), y[tuning], -1)
     predictions = {
         "untouched": logits[test].argmax(1),
         "shares: offsets": offset_to(shares),
@@ -116,7 +117,8 @@ def accuracies(layer: nn.Linear, X: np.ndarray, y: np.ndarray, seed: int) -> dic
         "labels: new layer": LogisticRegression(max_iter=1000)
         .fit(X[labeled], y[labeled])
         .predict(X[test]),
-        "labels: post-tuned": post_tuned(None, np.where(np.isin(tuning, labeled), y[tuning], -1)),
+        "labels: post-tuned": post_tuned(None, few),
+        "labels: told random": post_tuned(None, few, label_sampling="random"),
     }
     return {method: np.mean(predicted == y[test]) for method, predicted in predictions.items()}
 
