@@ -108,10 +108,8 @@ class Comparison:
     def leads_surrogate(self) -> bool:
         """Whether it is clearly better on the reference than the surrogate."""
         codes = self.old_codes[:SAMPLE_ROWS]
-        own, other = (
-            self.old.predicted[:SAMPLE_ROWS] != codes,
-            self.surrogate.old.argmax(1) != codes,
-        )
+        own = self.old.predicted[:SAMPLE_ROWS] != codes
+        other = self.surrogate.old.argmax(1) != codes
         is_sure = other.sum() - own.sum() > 3 * np.sqrt(np.sum(own != other))  # McNemar's test
         return bool(is_sure and own.mean() < _SUSPECT_ERRORS * other.mean())
 

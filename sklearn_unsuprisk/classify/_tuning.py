@@ -145,24 +145,17 @@ class Tuning:
 
     def _meet_shares(self, change: Change, shares: np.ndarray | None) -> float:
         """Set the offsets on all the rows drawn, and return the share whose class changes."""
-        model_sample, subsample = self.model_sample, self.subsample
+        own, model, subsample = self.model_sample, self.model_sample.model, self.subsample
 
         def old_and_new(inputs: Rows) -> np.ndarray:
-            logits = model_sample.model.logits(inputs)
-            return np.c_[
-                model_sample.model.predicted(inputs, logits),
-                change.logits(model_sample, inputs, logits),
-            ]
+            logits = model.logits(inputs)
+            return np.c_[model.predicted(inputs, logits), change.logits(own, inputs, logits)]
 
-        before = model_sample.predicted[: subsample.n_uniform]
-        after = change.logits(model_sample, model_sample.inputs, model_sample.logits)[
-            : subsample.n_uniform
-        ]
+        before = own.predicted[: subsample.n_uniform]
+        after = change.logits(own, own.inputs, own.logits)[: subsample.n_uniform]
         if shares is not None:
             if len(subsample.others):
-                both = model_sample.model.map_inputs(
-                    old_and_new, take_rows(self.X, subsample.others)
-                )
+                both = model.map_inputs(old_and_new, take_rows(self.X, subsample.others))
                 before, after = np.r_[before, both[:, 0].astype(int)], np.r_[after, both[:, 1:]]
             offsets = shrunk_offsets(after, shares)
             change.shift(offsets)

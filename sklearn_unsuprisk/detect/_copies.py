@@ -29,13 +29,15 @@ def copy_groups(sample: TrainingRows, points: Rows) -> np.ndarray:
     first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
     n_equal = counts[equal]
     # If every count is a multiple of some number, the whole table was repeated that often.
-    n_repeats = np.gcd.reduce(counts)
+    # More often than accidents do, it is a balanced design.
+    divisor = np.gcd.reduce(counts)
+    n_repeats = divisor if divisor <= _USUAL_RECURRENCES else 1
     is_copy = (n_equal > 1) & (~recur_by_chance(cells, equal) | (n_repeats > 1))
     is_usual = n_equal >= _USUAL_RECURRENCES * n_repeats
     if is_usual.mean() > 0.5 and _holds_only_codes(sample):
         # A few combinations are all that there is, as with zip codes and their cities.
         is_copy &= ~is_usual
-    compared = np.flatnonzero(is_known & (is_copy | (counts[equal] == 1)))[:_MAX_COMPARED]
+    compared = np.flatnonzero(is_known & (is_copy | (n_equal == 1)))[:_MAX_COMPARED]
     compared = compared[np.unique(equal[compared], return_index=True)[1]]
     pairs = np.hstack(
         [[np.flatnonzero(is_copy), first[equal[is_copy]]], compared[_near_pairs(points[compared])]]

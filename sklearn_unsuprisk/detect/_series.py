@@ -70,13 +70,12 @@ def find_times(sample: TrainingRows, has_running_index: bool, is_sure: bool) -> 
 def _restarted(sources: list[np.ndarray], n_rows: int) -> np.ndarray:
     """Return times from 0 to 1 that start again with each source that is stored in one piece."""
     stacked = [codes for codes in sources if np.all(np.diff(codes) >= 0)]
-    return (
-        pd.Series(np.arange(n_rows)).groupby(stacked or np.zeros(n_rows)).rank(pct=True).to_numpy()
-    )
+    by_source = pd.Series(np.arange(n_rows)).groupby(stacked or np.zeros(n_rows))
+    return by_source.rank(pct=True).to_numpy()
 
 
 def _warn_of_trends(numbers: pd.DataFrame, table: Table) -> None:
-    """Warn if the columns that change along the table do so in a straight line.
+    """Warn of columns that change along the table in a straight line.
 
     Classes change in steps, and a sort key along its quantiles. But a table that is sorted by
     something uniform looks the same, and blocks would spoil its threshold, so the user must say.
@@ -86,9 +85,10 @@ def _warn_of_trends(numbers: pd.DataFrame, table: Table) -> None:
     changing = means.loc[:, means.var() > _CHANGING * numbers.var()]
     # A few sorted codes, such as those of shops, make a straight line too.
     changing = changing.loc[:, numbers[changing.columns].nunique() > len(numbers) / 2]
-    if (changing.corrwith(means.index.to_series()) ** 2).mean() > _STRAIGHT:
+    trending = changing.columns[changing.corrwith(means.index.to_series()) ** 2 > _STRAIGHT]
+    if len(trending):
         warn(
-            f"The columns {table.names_of_cells(changing.columns[:3])} rise or fall steadily from "
+            f"The columns {table.names_of_cells(trending[:3])} rise or fall steadily from "
             "the first row to the last. If the rows are in time order, and drift, most later ones "
             "will be flagged: replace such columns by their differences, or drop them. If the "
             "table is only sorted, pass time_ordered=False."
@@ -109,9 +109,9 @@ def _is_smooth(numbers: pd.DataFrame, sources: np.ndarray, is_running: bool) -> 
     """
 
     def lag(n_rows: float) -> int:
-        return int(
-            _RUNNING_LAG_SHARE * n_rows if is_running else np.clip(_LAG_SHARE * n_rows, *_LAGS)
-        )
+        if is_running:
+            return int(_RUNNING_LAG_SHARE * n_rows)
+        return int(np.clip(_LAG_SHARE * n_rows, *_LAGS))
 
     # Ranks within each source put all sources on one scale.
     ranks = numbers.groupby(sources).rank(pct=True)

@@ -173,3 +173,10 @@ def test_a_repeated_table_of_codes_gives_no_more_false_alarms(rng, n_repeats):
     table = pd.DataFrame({"zip": names("Z", branch), "town": names("T", branch % 12)})
     table["channel"] = rng.choice(["shop", "home", "office"], len(table))
     assert np.mean(fit(pd.concat([table[:100]] * n_repeats)).predict(table[100:]) == -1) < 0.1
+
+
+def test_a_balanced_design_was_not_repeated_by_accident():
+    pairs = np.array([[0, 0], [0, 1], [1, 1], [1, 2], [2, 2], [2, 0]]).repeat(100, axis=0)
+    table = pd.DataFrame({"oven": names("O", pairs[:, 0]), "recipe": names("R", pairs[:, 1])})
+    new = pd.DataFrame({"oven": names("O", [0, 1, 2, 0]), "recipe": names("R", [2, 0, 1, 0])})
+    assert fit(table.sample(frac=1, random_state=0)).predict(new).tolist() == [-1, -1, -1, 1]
