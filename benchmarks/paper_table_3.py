@@ -69,9 +69,7 @@ def fine_tune(train: pd.DataFrame, held_out: pd.DataFrame) -> torch.nn.Module:
         for batch in (parts[i] for i in torch.randperm(len(parts))):
             optimizer.zero_grad()
             labels = torch.tensor(batch.label.to_numpy(), device=options.device)
-            with torch.autocast(model.device.type, torch.bfloat16, options.mixed_precision):
-                loss = model(**tokenized(batch), labels=labels).loss
-            loss.backward()
+            model(**tokenized(batch), labels=labels).loss.backward()
             optimizer.step()
             schedule.step()
         model.eval()
@@ -126,8 +124,7 @@ def run(name: str) -> dict[str, float]:
 parser = data.parser(__doc__)
 parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
 parser.add_argument("--tasks", nargs="+", default=list(METRICS), choices=METRICS)
-parser.add_argument("--mixed-precision", action="store_true", help="fine-tune in bfloat16")
-parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--epochs", type=int, default=2)
 parser.add_argument("--lr", type=float, default=2e-5)
 options = parser.parse_args()
 tokenizer = AutoTokenizer.from_pretrained(options.encoder)

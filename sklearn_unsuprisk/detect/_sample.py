@@ -38,7 +38,7 @@ class TrainingRows:
     # Which cells were marked as wrong.
     is_wrong: np.ndarray
     # False for all but one of some copies.
-    is_first: np.ndarray
+    is_representative: np.ndarray
 
     table: Table
     # False for rows that have no typed columns, such as images and long vectors.
@@ -70,7 +70,7 @@ class TrainingRows:
             is_dismissed=np.zeros_like(is_known),
             is_confirmed=held["marks"] == OUTLIER,
             is_wrong=held["is_wrong"],
-            is_first=np.ones_like(is_known),
+            is_representative=np.ones_like(is_known),
             table=table,
             is_table=is_table,
             is_vector=is_vector,
@@ -135,7 +135,7 @@ class TrainingRows:
     @cached_property
     def weights(self) -> np.ndarray:
         """How much each row counts as an inlier: copies not, and others less as more are known."""
-        return (self.is_counted & self.is_first) * np.where(
+        return (self.is_counted & self.is_representative) * np.where(
             self.is_known | (self.n_known == 0), 1, 1 - self.known_weight
         )
 

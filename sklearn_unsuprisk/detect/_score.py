@@ -73,11 +73,13 @@ class Score(Part):
         sample = replace(sample, cells=clock(sample.cells)) if clock else sample
         groups, times = _groups(sample), _times(sample, origin)
         in_order = times is not None
-        first_copies = np.unique(groups, return_index=True)[1][groups]
-        sample = replace(sample, is_first=one_of_each(groups, sample))
+        sample = replace(sample, is_representative=one_of_each(groups, sample))
         if settings.is_blended and _is_review(sample, origin.inlier_sampling):
             sample = sample.as_reviewed()
-        held_together = groups if times is None else _series.blocks(sample, times)[first_copies]
+        held_together = groups
+        if times is not None:
+            first_copies = np.unique(groups, return_index=True)[1][groups]
+            held_together = _series.blocks(sample, times)[first_copies]
         self, held_out = cls._fit(sample, clock, held_together, settings)
         if not in_order and len(common := common_rows(sample.cells, groups)):
             # New rows will equal them, and a slightly lower final score would flag every one.

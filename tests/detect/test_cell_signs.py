@@ -1,11 +1,14 @@
 """Where each sign of a wrong cell speaks, and where it holds back."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from sklearn_unsuprisk import D3REOutlierDetector
 from sklearn_unsuprisk.detect._cells.key_search import find_keys
+from sklearn_unsuprisk.detect._copies import one_of_each
 
 SUSPECT = np.log(0.5)
 N = 1500
@@ -180,3 +183,9 @@ def test_a_balanced_design_was_not_repeated_by_accident():
     table = pd.DataFrame({"oven": names("O", pairs[:, 0]), "recipe": names("R", pairs[:, 1])})
     new = pd.DataFrame({"oven": names("O", [0, 1, 2, 0]), "recipe": names("R", [2, 0, 1, 0])})
     assert fit(table.sample(frac=1, random_state=0)).predict(new).tolist() == [-1, -1, -1, 1]
+
+
+def test_a_known_inlier_stands_for_its_copies_and_an_outlier_only_for_itself():
+    rows = np.arange(5)
+    marks = SimpleNamespace(is_known=rows == 1, is_confirmed=np.isin(rows, [2, 4]))
+    assert rows[one_of_each(np.array([0, 0, 1, 1, 2]), marks)].tolist() == [1, 3, 4]

@@ -203,3 +203,10 @@ def test_a_review_gives_no_ratio_and_says_so():
             X, known_inlier=known
         )
     assert caught[0].filename == __file__
+
+
+def test_a_running_total_is_named_beside_a_seasonal_column():
+    noise, steps = np.random.default_rng(0).normal(size=1000), np.arange(1000)
+    log = pd.DataFrame({"season": np.cos(steps * np.pi / 500) + 0.5 * noise, "total": steps / 2})
+    with pytest.warns(UserWarning, match=r"columns \['total'\] rise or fall"):
+        detector().fit(log)

@@ -82,7 +82,7 @@ class Keys(CellScorer):
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
         if sample.is_vector:
             return None
-        cells = view.records.measured[sample.is_first].T
+        cells = view.records.measured[sample.is_representative].T
         found = find_keys(identities(cells), sample.table.is_category)
         dependencies = [
             [Dependency.fit(key, cells[key], cells[column], each) for key, each in keys.items()]

@@ -78,7 +78,7 @@ class Spelling(CellScorer):
 
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self | None:
-        records = view.records[sample.is_first]
+        records = view.records[sample.is_representative]
         may_be_text = np.r_[sample.table.is_category, np.ones(records.n_identifiers, dtype=bool)]
         found = {
             column: learnt
