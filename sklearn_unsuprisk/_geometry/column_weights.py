@@ -1,23 +1,13 @@
 """How much each encoded column counts in a distance."""
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_unsuprisk._table.encoding import Encoder
-from sklearn_unsuprisk._validation import Rows
 
 # A smaller share of the rows, far from the rest, is outliers rather than a mode.
 _SMALLEST_MODE = 0.1
 # Regressing each column on all others takes the cube of their number.
 _MAX_REGRESSED = 2000
-
-
-def sparse_weights(rows: Rows) -> np.ndarray:
-    """Sparse columns share a unit, like TF-IDF weights; only those that dwarf it shrink."""
-    rows = sparse.csr_array(rows, dtype=float)
-    deviations = np.sqrt((rows.power(2).mean(0) - rows.mean(0) ** 2).clip(min=0))
-    sizes = np.abs(rows.data[rows.data != 0])
-    return 1 / deviations.clip(min=np.median(sizes) if len(sizes) else 1.0)
 
 
 def clustering_weights(encoded: np.ndarray, encoder: Encoder, is_date: np.ndarray) -> np.ndarray:

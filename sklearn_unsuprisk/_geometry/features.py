@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.neighbors import squared_distances
-from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._saved.parts import Part
+from sklearn_unsuprisk._table.reading import Table
 from sklearn_unsuprisk._validation import Rows
 
 
@@ -27,14 +28,11 @@ class Landmarks(Part):
 
 @dataclass
 class Features(Part):
-    """What a head gets for the rows that a `RowSpace` reads."""
+    """What a head gets for the rows that `table` reads."""
 
-    space: RowSpace
+    table: Table
+    coordinates: Coordinates
     landmarks: Landmarks | None = None
-
-    def coordinates(self, cells: Rows) -> np.ndarray:
-        """Return where some cells lie in the space."""
-        return self.space.components(self.space.encode(cells))
 
     def of_cells(self, cells: Rows) -> np.ndarray:
         """Return the features of a batch of cells."""

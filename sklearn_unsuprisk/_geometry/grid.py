@@ -53,7 +53,7 @@ class Grid(Part):
     ranks: np.ndarray
 
     @classmethod
-    def fit(cls, cells: np.ndarray, is_category: np.ndarray) -> Grid:
+    def fit(cls, cells: np.ndarray, is_category: np.ndarray, n_bins: int = N_BINS) -> Grid:
         """Fit to the cells of some rows."""
         encoder = Encoder.fit(cells, is_category)
         ordered = np.sort(cells[:, encoder.numbers].T)
@@ -64,8 +64,8 @@ class Grid(Part):
             scaled = (ordered - encoder.center[:, None]) / encoder.scale[:, None]
         scaled[is_constant, 0] = 0
         counts = np.where(is_constant, 1, np.sum(~np.isnan(scaled), axis=1))
-        shares = np.linspace(0, 1, N_BINS + 1)
-        knots, ranks = np.full((len(scaled), N_BINS + 3), np.inf), [np.empty(0)]
+        shares = np.linspace(0, 1, n_bins + 1)
+        knots, ranks = np.full((len(scaled), n_bins + 3), np.inf), [np.empty(0)]
         for own, values, count in zip(knots, scaled.clip(-LARGEST, LARGEST), counts, strict=True):
             values = values[:count]
             inner = np.unique(values[np.rint(shares * (count - 1)).astype(int)])
@@ -98,6 +98,12 @@ class Grid(Part):
         widths = np.where(np.isnan(self._values), 0, (steps + np.roll(steps, 1)) / 2)
         return np.pad(widths, (0, self.sizes[self.n_numbers :].sum()))
 
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """Each number's lowest and highest scaled value, of shape (2, n_numbers, 1)."""
+        starts, sizes = self.starts[: self.n_numbers], self.sizes[: self.n_numbers]
+        return self._values[np.array([starts + 2, starts + sizes - 2])][..., None]
+
     def encode(self, cells: np.ndarray) -> np.ndarray:
         """Return the scaled numbers, then flags for gaps and levels."""
         encoded, constant = self.encoder(cells, order="F"), self._constant
@@ -122,6 +128,12 @@ class Grid(Part):
         for row, (column, keys) in enumerate(categories, n_numbers):
             slots[row] = self.starts[row] + level_codes(cells[:, column], keys)
         return Places(slots, weights, self.starts[-1] + self.sizes[-1])
+
+    def towards_ranks(self, numbers: np.ndarray, places: Places, weight: float) -> np.ndarray:
+        """Return the scaled `numbers`, moved this share of the way to their ranks."""
+        moved = places.look_up(weight * self.ranks, self.n_numbers)
+        moved += (1 - weight) * numbers
+        return moved
 
     @cached_property
     def _constant(self) -> np.ndarray:

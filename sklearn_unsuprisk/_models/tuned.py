@@ -36,8 +36,8 @@ class Correction(Part):
         if self.features is None:
             return self.slope * logits + self.head.bias
         rows = logits if self.reads_logits else check_table(inputs)
-        self.features.space.table.warn_of_changed_columns(rows)
-        cells, starts = self.features.space.table.read(rows), range(0, len(logits), _CACHED_ROWS)
+        self.features.table.warn_of_changed_columns(rows)
+        cells, starts = self.features.table.read(rows), range(0, len(logits), _CACHED_ROWS)
         parts = [self.head(self.features.of_cells(cells[i : i + _CACHED_ROWS])) for i in starts]
         return self.slope * logits + np.concatenate(parts)
 

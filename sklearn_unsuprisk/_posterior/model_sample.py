@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._models.base import Tunable
 from sklearn_unsuprisk._models.logged import logged_names
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS, Reference, Sample, Subsample
@@ -27,12 +27,13 @@ _MIN_VALUES = 20
 
 @dataclass
 class ModelSample:
-    """A sample as a model sees it: its `inputs`, their logits, and the space that holds them."""
+    """A sample as a model sees it: its `inputs`, their logits, and their coordinates."""
 
     model: Tunable
     inputs: Rows
     logits: np.ndarray
-    space: RowSpace
+    table: Table
+    coordinates: Coordinates
     sample: Sample
     reads_logits: bool
 
@@ -60,10 +61,10 @@ class ModelSample:
         compared = model.uncorrected(inputs, logits) if reads_logits else check_table(inputs)
         table = table or Table.fit(compared)
         cells = table.read(compared)
-        space = RowSpace.fit(table, cells, rng)
-        columns = space.columns(cells)
-        sample = Sample(subsample, columns, space.coordinates(columns), logits.shape[1])
-        self = cls(model, inputs, logits, space, sample, reads_logits)
+        coordinates = Coordinates.ranked(cells, table, rng)
+        columns = coordinates.columns(cells)
+        sample = Sample(subsample, columns, coordinates.of_columns(columns), logits.shape[1])
+        self = cls(model, inputs, logits, table, coordinates, sample, reads_logits)
         if reference is not None:
             self._refer_to(*reference, rng)
         return self
@@ -86,8 +87,8 @@ class ModelSample:
     def cells(self, inputs: Rows) -> Rows:
         """Return the cells of other inputs."""
         if not self.reads_logits:
-            return self.space.table.read(check_table(inputs))
-        return self.space.table.read(self.model.uncorrected(inputs, self.model.logits(inputs)))
+            return self.table.read(check_table(inputs))
+        return self.table.read(self.model.uncorrected(inputs, self.model.logits(inputs)))
 
     def _refer_to(self, X: Rows, codes: np.ndarray, rng: np.random.Generator) -> None:
         """Add labeled rows of the kind that the model was built for."""
@@ -97,7 +98,9 @@ class ModelSample:
         shares = jeffreys_shares(np.bincount(codes, minlength=self.sample.n_classes))
         # Every fold of the labels asks for the same shares.
         align = lru_cache(maxsize=2)(aligner)
-        self.sample.reference = Reference(self.space.columns(cells), codes[rows], shares, align)
+        self.sample.reference = Reference(
+            self.coordinates.columns(cells), codes[rows], shares, align
+        )
 
 
 class Aligner:
@@ -105,9 +108,8 @@ class Aligner:
 
     def __init__(self, new: ModelSample, old_cells: Rows, old_codes: np.ndarray) -> None:
         self.new, self.old_codes = new, old_codes
-        table = new.space.table
         # Logged scores can't be asked for again.
-        kept = [] if new.reads_logits or new.logged else table.kept
+        kept = [] if new.reads_logits or new.logged else new.table.kept
         self.cells = new.cells(new.inputs)
         self.moved = [
             position
@@ -133,7 +135,7 @@ class Aligner:
         cells = self.cells.copy()
         cells[:, self.moved] = values
         inputs = _with_columns(self.new.inputs, self.sources, values)
-        return self.new.model.logits(inputs), self.new.space.columns(cells)
+        return self.new.model.logits(inputs), self.new.coordinates.columns(cells)
 
 
 def _is_measurement(values: np.ndarray) -> bool:

@@ -31,8 +31,7 @@ _N_ROUNDS = 2
 _START_WEIGHT, _START_WEIGHT_SD, _START_AMPLITUDE = 0.7, 0.3, 3.0
 
 # Sets the problem up from the labels that may be seen, training the base again if it used them.
-# It gives None if the base can't do without the others.
-MakeProblem = Callable[[np.ndarray], Problem | None]
+MakeProblem = Callable[[np.ndarray], Problem]
 
 
 @dataclass
@@ -72,10 +71,9 @@ def propose(problem: Problem, make_problem: MakeProblem) -> Proposals:
     def fit_and_score(_: np.ndarray, test: np.ndarray) -> np.ndarray:
         rows, visible = labeled[test], problem.codes.copy()
         visible[rows] = UNLABELED
-        trial = None if folds[test[0]] == _NEVER_HELD_OUT else make_problem(visible)
-        if trial is None:
+        if folds[test[0]] == _NEVER_HELD_OUT:
             return np.full((len(rows), len(found), problem.sample.n_classes), np.nan)
-        trial = replace(trial, trainer=problem.trainer.unobserved())
+        trial = replace(make_problem(visible), trainer=problem.trainer.unobserved())
         return np.stack([own[rows] for own in _run(trial, experts, fixed).values()], axis=1)
 
     by_label = out_of_fold(fit_and_score, folds)

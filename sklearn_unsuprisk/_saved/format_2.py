@@ -1,22 +1,27 @@
 """Read models of format 2. Nothing imports this module; it is loaded when such a model is.
 
 Its table detectors had five row scorers in place of the cell model, and its text detectors a
-linear blend. They live on here, only to score.
+linear blend. Its classifiers had a quantile transform of their own. They live on here, only
+to score.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import softmax
 from sklearn.metrics import pairwise_distances_argmin
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.components import Components
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
+from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._saved.state import from_plain, renamed, to_plain
+from sklearn_unsuprisk._saved.state import from_plain, renamed, rewritten, to_plain
 from sklearn_unsuprisk._table.columns import DATE, ONE_HOT, level_keys
-from sklearn_unsuprisk._table.encoding import level_codes
+from sklearn_unsuprisk._table.encoding import Encoder, level_codes
 from sklearn_unsuprisk._table.reading import Column, Table
 from sklearn_unsuprisk._table.records import Records
 from sklearn_unsuprisk._table.vectors import LARGEST, flatten
@@ -27,6 +32,7 @@ from sklearn_unsuprisk.detect._explain import contributions, score_flat
 from sklearn_unsuprisk.detect._review import HeldOutScores
 from sklearn_unsuprisk.detect._score import Score
 from sklearn_unsuprisk.detect._space import View
+from sklearn_unsuprisk.ratio._inputs import NetworkInput
 
 State = dict[str, Any]
 
@@ -48,6 +54,9 @@ _REPLACED = {
 
 def migrate(estimator: Any, saved: State) -> State:
     """Return a format-2 state in format 3."""
+    saved = rewritten(saved, _with_coordinates)
+    if "tuned" in saved:  # a `CorrectedClassifier`, which holds nothing else
+        return saved
     parameters, fitted = dict(saved["parameters"]), dict(saved["fitted"])
     for base in type(estimator).__mro__:
         parameters |= _PARAMETERS.get(base.__name__, {})
@@ -62,6 +71,21 @@ def migrate(estimator: Any, saved: State) -> State:
     return saved | {"parameters": parameters, "fitted": fitted}
 
 
+def _with_coordinates(part: State) -> State:
+    """Return a part that held coordinates of its own with the fields that it now has."""
+    match part:
+        case {"name": "Features", "fields": {"space": space, "landmarks": landmarks}}:
+            old = dict(space["fields"])
+            table = old.pop("table")
+            return to_plain(Features(table, cast(Any, Format2RowSpace(**old)), landmarks))
+        case {"name": "NetworkInput", "fields": old}:
+            coordinates = old["vectors"] and Coordinates(
+                old["vectors"], components=old["components"]
+            )
+            return to_plain(NetworkInput(old["kind"], old["encoder"], coordinates))
+    return part
+
+
 def _detector(fitted: State) -> State:
     table, held = from_plain(fitted["_table"], None), fitted["_reservoir"]
     is_wrong = np.zeros((len(held["marks"]), len(table.recorded)), dtype=bool)
@@ -71,6 +95,27 @@ def _detector(fitted: State) -> State:
         "_texts": [],
         "inlier_sampling_": "random",
     }
+
+
+@dataclass
+class Format2RowSpace(Part):
+    """Stands in for `Coordinates`: each number is mapped from its `knots` to its `heights`."""
+
+    encoder: Encoder | None
+    knots: np.ndarray | None
+    heights: np.ndarray | None
+    weights: np.ndarray
+    components: Components
+
+    def __call__(self, cells: Rows) -> np.ndarray:
+        """Return where some cells lie."""
+        if self.encoder is None:
+            return self.components(sparse.csr_array(cells) @ sparse.diags_array(self.weights))
+        encoded = self.encoder(flatten(cells), limit=10.0)
+        if self.knots is not None and self.heights is not None:
+            for numbers, knots, heights in zip(encoded.T, self.knots, self.heights, strict=False):
+                numbers[:] = np.interp(numbers, knots, heights)
+        return self.components(encoded * self.weights if len(self.weights) > 1 else encoded)
 
 
 @dataclass

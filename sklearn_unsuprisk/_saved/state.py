@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -66,15 +68,37 @@ def from_plain(value: Any, device: torch.device | None) -> Any:
     return {key: from_plain(item, device) for key, item in value.items()}
 
 
-def renamed(value: Any, names: set[str], prefix: str) -> Any:
-    """Return plain values in which the parts and networks with these `names` have a `prefix`."""
+def rewritten(value: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
+    """Return plain values in which each part and network has gone through `rewrite`."""
     if type(value) is list:
-        return [renamed(item, names, prefix) for item in value]
+        return [rewritten(item, rewrite) for item in value]
     if type(value) is not dict:
         return value
-    if value.get(KIND) in ("part", "network") and value["name"] in names:
-        value = value | {"name": prefix + value["name"]}
-    return {key: renamed(item, names, prefix) for key, item in value.items()}
+    value = {key: rewritten(item, rewrite) for key, item in value.items()}
+    return rewrite(value) if value.get(KIND) in ("part", "network") else value
+
+
+def renamed(value: Any, names: set[str], prefix: str) -> Any:
+    """Return plain values in which the parts and networks with these `names` have a `prefix`."""
+    return rewritten(
+        value,
+        lambda part: part | {"name": prefix + part["name"]} if part["name"] in names else part,
+    )
+
+
+def upgraded(owner: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """Return the state of a saved `owner` in today's format."""
+    state = dict(state)
+    version = state.pop("_format_version")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This {type(owner).__name__} was saved in format {version}, but this "
+            f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
+            "Upgrade sklearn-unsuprisk to load it."
+        )
+    for older in range(version, FORMAT_VERSION):
+        state = importlib.import_module(f"{__package__}.format_{older}").migrate(owner, state)
+    return state
 
 
 def _network(saved: dict[str, Any], device: torch.device | None) -> nn.Module:

@@ -1,5 +1,6 @@
 """Rows whose columns share one unit: embeddings, word weights and pixels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,15 @@ class Vectors(Part):
             np.maximum(deviation / max(_SPAN_RATIO, 3 * np.median(deviation) / unit), unit), typical
         )
 
+    @classmethod
+    def by_deviation(cls, rows: Rows) -> Vectors:
+        """Fit to sparse rows that will be centred, so that only a column's spread can be large."""
+        rows = sparse.csr_array(rows, dtype=float, copy=True)
+        rows.data = rows.data.clip(-1e150, 1e150)
+        deviation = np.sqrt((rows.power(2).mean(0) - rows.mean(0) ** 2).clip(min=0))
+        sizes = np.abs(rows.data[rows.data != 0])
+        return cls(deviation.clip(min=np.median(sizes) if len(sizes) else 1.0), None)
+
     def __call__(self, rows: Rows) -> np.ndarray | sparse.csr_array:
         """Return the scaled rows, which are sparse if those given to `fit` were."""
         with np.errstate(over="ignore"):
@@ -67,4 +77,4 @@ def share_a_unit(cells: np.ndarray) -> bool:
 def flatten(rows: Rows) -> np.ndarray:
     """Return dense float64 rows of one dimension."""
     dense = rows.toarray() if sparse.issparse(rows) else rows
-    return np.asarray(dense, dtype=float).reshape(len(dense), -1)
+    return np.asarray(dense, dtype=float).reshape(len(dense), math.prod(dense.shape[1:]))

@@ -1,7 +1,6 @@
 """The base class of all estimators: shared settings, safe fitting and saving."""
 
 import functools
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -14,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
-from sklearn_unsuprisk._saved.state import FORMAT_VERSION, from_plain, to_plain
+from sklearn_unsuprisk._saved.state import FORMAT_VERSION, from_plain, to_plain, upgraded
 from sklearn_unsuprisk._sklearn import Interval, Options
 from sklearn_unsuprisk._threads import one_blas_thread
 from sklearn_unsuprisk._training.net import Net
@@ -75,17 +74,7 @@ class SavedEstimator(BaseEstimator):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This {type(self).__name__} was saved in format {version}, but this "
-                f"version of sklearn-unsuprisk reads formats up to {FORMAT_VERSION}. "
-                "Upgrade sklearn-unsuprisk to load it."
-            )
-        for older in range(version, FORMAT_VERSION):
-            old_format = importlib.import_module(f"sklearn_unsuprisk._saved.format_{older}")
-            state = old_format.migrate(self, state)
+        state = upgraded(self, state)
         self.__dict__.update(from_plain(state["parameters"], None))
         try:
             device = resolve_device(self.device)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_unsuprisk._geometry.space import RowSpace
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
 from sklearn_unsuprisk._posterior.sample import SAMPLE_ROWS
 from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.columns import DATE, ONE_HOT
+from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._table.reading import (
     Column,
@@ -40,7 +41,8 @@ class Columns:
     names: list[Any] | None
     old: Rows
     new: Rows
-    space: RowSpace
+    table: Table
+    coordinates: Coordinates
     samples: TwoSamples
 
     @classmethod
@@ -63,7 +65,7 @@ class Columns:
                 model_sample.cells(model_sample.model.inputs(X))
                 for X in (take_rows(old, compared), new)
             ]
-            return cls._encoded(None, cells, model_sample.space.table, rng)
+            return cls._encoded(None, cells, model_sample.table, rng)
         old, new = _shared_columns(old, new)
         kinds = shared_kinds(old, new, kinds_among(column_kinds, column_names(old)))
         table = Table.fit(old, kinds)
@@ -81,10 +83,10 @@ class Columns:
     def _encoded(
         cls, names: list[Any] | None, cells: list[Rows], table: Table, rng: np.random.Generator
     ) -> Columns:
-        space = RowSpace.fit(table, stack_rows(*cells), rng)
-        encoded = [space.columns(part) for part in cells]
-        samples = TwoSamples(*encoded, *map(space.coordinates, encoded))
-        return cls(names, cells[0], cells[1], space, samples)
+        coordinates = Coordinates.ranked(stack_rows(*cells), table, rng)
+        encoded = [coordinates.columns(part) for part in cells]
+        samples = TwoSamples(*encoded, *map(coordinates.of_columns, encoded))
+        return cls(names, cells[0], cells[1], table, coordinates, samples)
 
     def without(self, names: list[Any], rng: np.random.Generator) -> Columns:
         """Return the same with some columns blanked, unless there are no others."""
@@ -92,14 +94,15 @@ class Columns:
         if all(is_blanked) or not any(is_blanked):
             return self
         cells = [np.where(is_blanked, 0.0, part) for part in (self.old, self.new)]
-        return self._encoded(self.names, cells, self.space.table, rng)
+        return self._encoded(self.names, cells, self.table, rng)
 
     def changes(self) -> pd.DataFrame:
         """Return how far each column has "moved", and any "finding". Findings come first."""
-        if self.names is None or self.space.encoder is None:
+        encoder = self.coordinates.encoder
+        if self.names is None or not isinstance(encoder, Encoder):
             return pd.DataFrame({"moved": np.empty(0), "finding": np.empty(0, object)})
-        moved = pd.Series(self.samples.movements()).groupby(self.space.encoder.sources).max()
-        findings = map(_finding, self.old.T, self.new.T, self.space.table.is_category, strict=True)
+        moved = pd.Series(self.samples.movements()).groupby(encoder.sources).max()
+        findings = map(_finding, self.old.T, self.new.T, self.table.is_category, strict=True)
         table = pd.DataFrame({"moved": moved.to_numpy(), "finding": list(findings)}, self.names)
         return table.iloc[np.lexsort([-table["moved"], table["finding"].isna()])]
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils import check_random_state, check_scalar, indexable
 
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.neighbors import squared_distances
-from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._logits import softmax, spread_of
 from sklearn_unsuprisk._models.dispatch import is_ready
 from sklearn_unsuprisk._posterior.hypotheses import FROZEN
@@ -141,8 +141,7 @@ def _coordinates(X: Rows, column_kinds: ColumnKinds, rng: np.random.Generator) -
     rows = check_table(X)
     table = Table.fit(rows, column_kinds)
     cells = table.read(rows)
-    space = RowSpace.fit(table, cells, rng)
-    return space.coordinates(space.columns(cells))
+    return Coordinates.ranked(cells, table, rng)(cells)
 
 
 def _probabilities(deployment: Deployment) -> np.ndarray:

@@ -54,5 +54,4 @@ def fit_surrogate(
 
 def _linear_components(columns: Columns) -> np.ndarray:
     """The quantile transform would hide a class that stands far out in one of them."""
-    space = replace(columns.space, knots=None)
-    return space.coordinates(space.columns(stack_rows(columns.old, columns.new)))
+    return replace(columns.coordinates, grid=None)(stack_rows(columns.old, columns.new))

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from skorch import NeuralNet, NeuralNetBinaryClassifier
 from torch import nn
 
-from sklearn_unsuprisk._geometry.linear_space import LinearSpace
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._logits import one_hot
 from sklearn_unsuprisk._models.built_in import LAST_LAYER, Reader
 from sklearn_unsuprisk._models.dispatch import locate_layer, private_copy
@@ -45,7 +45,7 @@ class BaseTraining:
     last_layer: str | None
     fit_params: dict[str, Any]
     max_samples: int
-    _coordinates: tuple[Reader, LinearSpace] | None = None
+    _coordinates: tuple[Reader, Coordinates] | None = None
 
     def __call__(self, codes: np.ndarray, trainer: Trainer) -> tuple[TunedModel, Net | None]:
         """Return a new model, and its net if this library trained it."""
@@ -59,13 +59,13 @@ class BaseTraining:
         if self._coordinates is None:
             sample = take_rows(self.X, sample_rows(len(codes), self.max_samples, trainer.rng))
             reader = Reader.fit(self.table, sample)
-            self._coordinates = reader, LinearSpace.fit(reader(sample), trainer.rng)
+            self._coordinates = reader, Coordinates.linear(reader(sample), trainer.rng)
         return _train_perceptron(*self._coordinates, X, codes[rows], self.classes, trainer)
 
 
 def _train_perceptron(
     reader: Reader,
-    space: LinearSpace,
+    coordinates: Coordinates,
     X: Rows,
     codes: np.ndarray,
     classes: np.ndarray,
@@ -73,7 +73,7 @@ def _train_perceptron(
 ) -> tuple[TunedModel, Net]:
     """Train the default base on labeled rows, in coordinates that all rows have set."""
     batches = [slice(start, start + 4096) for start in range(0, len(codes), 4096)]
-    components = np.concatenate([space(reader(take_rows(X, batch))) for batch in batches])
+    components = np.concatenate([coordinates(reader(take_rows(X, batch))) for batch in batches])
     unit = float(np.sqrt(np.mean(components[:, 0] ** 2))) or 1.0
     network = MLP(components.shape[1], n_outputs=n_outputs(len(classes))).to(trainer.device)
     # Soft targets keep a network that fits its few labels perfectly from being certain.
@@ -85,7 +85,7 @@ def _train_perceptron(
 
     # Folding the scaling into the first layer leaves a plain network on unscaled rows.
     first: Any = network.double().layers[0]
-    weight, bias = space.on_columns(first.weight.detach().cpu().numpy().T / unit)
+    weight, bias = coordinates.fold(first.weight.detach().cpu().numpy().T / unit)
     first.weight = nn.Parameter(first.weight.new_tensor(weight.T).contiguous())
     first.bias = nn.Parameter(first.bias.detach() + first.bias.new_tensor(bias))
     first.in_features = network.config["n_features"] = len(weight)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.features import Features
-from sklearn_unsuprisk._geometry.linear_space import LinearSpace
 from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._models.tuned import Corrected, Correction
 from sklearn_unsuprisk._posterior.model_sample import ModelSample
@@ -79,16 +79,17 @@ def _changes(
         yield threshold_change(model_sample, plain.slope, plain.head.bias), plain.logits
     if model.has_layer:
         features = model.features(model_sample.inputs)
-        space = LinearSpace.fit(features, rng)
-        linear = linear_head(space(features), targets, model_sample.logits)
-        weight, bias = space.on_columns(linear.head.weight)
-        head = model.head().adjusted(linear.slope, linear.head.bias + bias)
-        yield Change("learn", Head(head.weight + weight, head.bias)), linear.logits
+        coordinates = Coordinates.linear(features, rng)
+        linear = linear_head(coordinates(features), targets, model_sample.logits)
+        weight, bias = coordinates.fold(linear.head.weight)
+        scaled = model.head().adjusted(linear.slope, linear.head.bias + bias)
+        head = Head(scaled.weight + weight, scaled.bias)
+        yield Change("learn", head), head(features)
     if not (model.has_layer and stays_plain):
         uncorrected = model.uncorrected(model_sample.inputs, model_sample.logits)
         fitted = simplest_head(
             model_sample.sample.features, targets, uncorrected, model_sample.sample.subsample.codes
         )
-        features = Features(model_sample.space, fitted.landmarks)
+        features = Features(model_sample.table, model_sample.coordinates, fitted.landmarks)
         correction = Correction(fitted.slope, fitted.head, features, model_sample.reads_logits)
         yield Change("learn", correction=correction), fitted.logits

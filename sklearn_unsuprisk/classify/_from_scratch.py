@@ -9,9 +9,9 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.features import Features
 from sklearn_unsuprisk._geometry.modes import mixture_slope
-from sklearn_unsuprisk._geometry.space import RowSpace
 from sklearn_unsuprisk._head import Head
 from sklearn_unsuprisk._logits import matched, softmax
 from sklearn_unsuprisk._posterior.posterior import fit_posterior
@@ -56,7 +56,7 @@ def fit_from_scratch(
     loss: str,
     trainer: Trainer,
     earlier: np.ndarray | None = None,
-    only_space: bool = False,
+    only_coordinates: bool = False,
 ) -> ScratchModel:
     """Find groups, and let the posterior weigh them with what any labels say.
 
@@ -66,14 +66,15 @@ def fit_from_scratch(
     codes, n_uniform = subsample.codes, subsample.n_uniform
     n_labeled_classes = len(np.unique(codes[subsample.labeled]))
     n_findable = min(_MAX_GROUPS, max(n_uniform, _MAX_SEARCHED))
-    if n_classes > n_findable and n_labeled_classes < n_classes and not only_space:
+    if n_classes > n_findable and n_labeled_classes < n_classes and not only_coordinates:
         raise ValueError(
             f"Without labels, at most {n_findable} classes can be found in these rows, but there "
             f"are {n_classes}. Label a row of each class, or cluster the rows with KMeans."
         )
-    space = RowSpace.fit(table, cells, trainer.rng, for_clustering=n_labeled_classes < 2)
-    columns = space.columns(cells)
-    sample = Sample(subsample, columns, space.coordinates(columns), n_classes)
+    fit = Coordinates.for_clustering if n_labeled_classes < 2 else Coordinates.ranked
+    coordinates = fit(cells, table, trainer.rng)
+    columns = coordinates.columns(cells)
+    sample = Sample(subsample, columns, coordinates.of_columns(columns), n_classes)
 
     def make_problem(visible: np.ndarray) -> Problem:
         base = _supervised(sample.features, visible, n_classes)
@@ -93,11 +94,11 @@ def fit_from_scratch(
         guess = np.full(n_classes, 1 / n_classes)
         if n_labeled_classes > 1:
             guess = predicted_shares(problem.scores[:n_uniform])
-    found = ScratchModel(Features(space), guess, Evidence.only("risk"))
-    if only_space:
+    found = ScratchModel(Features(table, coordinates), guess, Evidence.only("risk"))
+    if only_coordinates:
         return found
 
-    more = space.coordinates(space.columns(more_cells))
+    more = coordinates(more_cells)
     if n_classes <= _MAX_SEARCHED:
         search = find_groups(sample, more, guess, loss, trainer)
         groups = matched(search.scores * mixture_slope(search.scores, guess), guess, n_uniform)

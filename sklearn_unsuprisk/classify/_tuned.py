@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from sklearn_unsuprisk._logits import softmax
 from sklearn_unsuprisk._models.tuned import TunedModel
-from sklearn_unsuprisk._saved.state import from_plain, to_plain
+from sklearn_unsuprisk._saved.state import FORMAT_VERSION, from_plain, to_plain, upgraded
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.classify._base import as_decision
 
@@ -49,7 +49,8 @@ class CorrectedClassifier(ClassifierMixin, BaseEstimator):
         return f"CorrectedClassifier({type(self.tuned.model).__name__})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"tuned": to_plain(self.tuned)}
+        return {"_format_version": FORMAT_VERSION, "tuned": to_plain(self.tuned)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.tuned = from_plain(state["tuned"], None)
+        # Format 2 wrote no number here.
+        self.tuned = from_plain(upgraded(self, {"_format_version": 2} | state)["tuned"], None)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import FitFailedWarning
 
 from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._logits import shrunk_offsets, softmax
@@ -21,7 +20,6 @@ from sklearn_unsuprisk._sklearn import take_rows
 from sklearn_unsuprisk._table.kinds import ColumnKinds
 from sklearn_unsuprisk._training.trainer import Trainer
 from sklearn_unsuprisk._validation import UNLABELED, Rows, warn_if_constant
-from sklearn_unsuprisk._warn import warn
 from sklearn_unsuprisk.classify._base import predicted_shares
 from sklearn_unsuprisk.classify._bases import BaseTraining
 from sklearn_unsuprisk.classify._changes import Change, smallest_change, threshold_change
@@ -37,6 +35,12 @@ from sklearn_unsuprisk.classify._whole_network import (
     train_last_layer,
 )
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
+
+_FOLD_FAILED = (
+    "The estimator could be trained on all labels, but failed when it was trained without a fifth "
+    "of them, which is how it is weighed. Let it take fewer rows and unseen levels, for instance "
+    "with OneHotEncoder(handle_unknown='ignore') or a smaller cv, or label more rows."
+)
 
 
 @dataclass
@@ -180,23 +184,18 @@ class Tuning:
         """Set the problem up with all labels."""
         return self._problem(self.model_sample, self.subsample.codes)
 
-    def make_problem(self, visible: np.ndarray) -> Problem | None:
+    def make_problem(self, visible: np.ndarray) -> Problem:
         """Set the problem up with a base that has seen only the `visible` labels."""
         if self.retrain is None:
             return self._problem(self.model_sample, visible)
         codes = self.codes.copy()
         codes[self.subsample.rows[visible != self.subsample.codes]] = UNLABELED
         try:
-            model_sample = self._run_model(
-                self.retrain(codes, self.trainer.unobserved())[0], self.model_sample
-            )
-        except ValueError as error:  # as `cross_validate` does
-            warn(
-                "The estimator failed without one fold of the labels, so that fold wasn't used "
-                f"to weigh it: {error}",
-                FitFailedWarning,
-            )
-            return None
+            base = self.retrain(codes, self.trainer.unobserved())[0]
+            model_sample = self._run_model(base, self.model_sample)
+        except Exception as error:
+            error.add_note(_FOLD_FAILED)
+            raise
         return self._problem(model_sample, visible)
 
     def _problem(self, model_sample: ModelSample, visible: np.ndarray) -> Problem:

@@ -346,7 +346,7 @@ class UnsupervisedRiskClassifier(RiskClassifier):
             self.loss,
             trainer if self.module is None and self.strategy == "auto" else trainer.at_defaults(),
             earlier,
-            only_space=self.strategy == "published",
+            only_coordinates=self.strategy == "published",
         )
         self.p0_, self.label_sampling_ = as_p0(found.shares), found.label_sampling
         self._evidence, self._features = found.evidence, found.features

@@ -96,7 +96,6 @@ class View:
         if self.space.directions is not None:
             return self.space.directions(self.cells)
         # Ranks spread out the crowded values of a skewed column; scaled values keep its tails.
-        points, n_numbers = self.by_column.copy(), self.grid.n_numbers
-        points[:n_numbers] += self.places.look_up(self.grid.ranks, n_numbers)
-        points[:n_numbers] /= 2
+        points = self.by_column.copy()
+        points[: self.grid.n_numbers] = self.grid.towards_ranks(self.numbers, self.places, 0.5)
         return points.T

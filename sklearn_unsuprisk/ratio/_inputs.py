@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from sklearn_unsuprisk._geometry.components import Components
+from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Table
-from sklearn_unsuprisk._table.vectors import Vectors, flatten
+from sklearn_unsuprisk._table.vectors import flatten
 from sklearn_unsuprisk._validation import Rows
 from sklearn_unsuprisk.ratio._images import as_images
 
@@ -26,8 +26,7 @@ class NetworkInput(Part):
 
     kind: str
     encoder: Encoder | None = None
-    vectors: Vectors | None = None
-    components: Components | None = None
+    coordinates: Coordinates | None = None
 
     @classmethod
     def fit(
@@ -39,15 +38,13 @@ class NetworkInput(Part):
         if as_images(cells) is not None:
             return cls("image")
         if sparse.issparse(cells):
-            vectors = Vectors.fit(cells)
-            components = Components.fit(vectors(cells[:20_000]), _N_COMPONENTS, rng)
-            return cls("sparse", vectors=vectors, components=components)
+            return cls("sparse", coordinates=Coordinates.linear(cells[:20_000], rng, _N_COMPONENTS))
         return cls("table", Encoder.fit(flatten(cells[:5000]), table.is_category))
 
     def __call__(self, cells: Rows) -> Rows:
         """Return the networks' input."""
         if self.encoder is not None:
             return self.encoder(flatten(cells))
-        if self.vectors is not None and self.components is not None:
-            return self.components(self.vectors(cells))
+        if self.coordinates is not None:
+            return self.coordinates(cells)
         return as_images(cells) if self.kind == "image" else cells

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -243,13 +242,15 @@ def test_a_mixed_table_with_missing_values():
     assert tuned.score(frame(X_NEW), Y_NEW) > 0.95
 
 
-def test_a_category_with_a_single_label():
+def test_a_base_that_fails_on_a_fold_says_why_and_works_once_it_takes_unseen_levels():
     frame, labels = pd.DataFrame({"x": X_NEW.sum(1), "shop": "a"}), few_labels(Y_NEW, 20)
     frame.loc[0, "shop"] = "rare"
     encode = make_column_transformer((OneHotEncoder(), ["shop"]), remainder="passthrough")
     tuned = PostTunedClassifier(make_pipeline(encode, LogisticRegression()), unlabeled_label=-1)
-    with pytest.warns(FitFailedWarning, match="unknown categories"):
-        assert tuned.fit(frame, labels).score(frame, Y_NEW) > 0.93
+    with pytest.raises(ValueError, match=r"(?s)unknown categories.*without a fifth"):
+        tuned.fit(frame, labels)
+    encode.set_params(onehotencoder__handle_unknown="ignore")
+    assert tuned.fit(frame, labels).score(frame, Y_NEW) > 0.93
 
 
 def test_a_native_booster_names_its_wrapper():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -76,6 +77,13 @@ def detectors():
     yield "streamed-detector", stream, X
 
 
+def wide_and_sparse():
+    # Empty columns make the rows wide, and keep the file small.
+    rows = sparse.hstack([X * [1, 1, 1, 1, 100], sparse.csr_array((120, 1100))], format="csr")
+    yield "sparse-classifier", Classifier(0.3).fit(rows), rows
+    yield "sparse-ratio", released.DensityRatioEstimator(random_state=0).fit(rows, y), rows
+
+
 def answers(model, rows):
     found = {name: getattr(model, name)(rows) for name in METHODS if hasattr(model, name)}
     if hasattr(model, "review"):
@@ -84,7 +92,7 @@ def answers(model, rows):
     return found | {name: getattr(model, name) for name in ATTRIBUTES if hasattr(model, name)}
 
 
-for name, model, rows in (*classifiers(), *detectors()):
+for name, model, rows in (*classifiers(), *detectors(), *wide_and_sparse()):
     # A pickled frame would need this version of pandas.
     plain = rows[:12].to_dict("list") if isinstance(rows, pd.DataFrame) else rows[:12]
     saved = pickle.dumps((model, plain, answers(model, rows[:12])))
