@@ -59,9 +59,9 @@ def smallest_change(
 ) -> Change:
     """Return the smallest change that imitates the `targets` about as well as any."""
     tried = []
-    for change, logits in _changes(model_sample, targets, stays_plain, rng):
-        tried.append((regret(logits, targets), change))
-        if tried[-1][0] <= NEGLIGIBLE:
+    for change, lost in _changes(model_sample, targets, stays_plain, rng):
+        tried.append((lost, change))
+        if lost <= NEGLIGIBLE:
             break
     least = min(lost for lost, _ in tried)
     return next(change for lost, change in tried if lost <= least + NEGLIGIBLE)
@@ -69,14 +69,15 @@ def smallest_change(
 
 def _changes(
     model_sample: ModelSample, targets: np.ndarray, stays_plain: bool, rng: np.random.Generator
-) -> Iterator[tuple[Change, np.ndarray]]:
-    """Yield no change, new offsets, a new last layer and a correction, each with its logits."""
+) -> Iterator[tuple[Change, float]]:
+    """Yield no change, new offsets, a new last layer and a correction, each with its regret."""
     model = model_sample.model
     if model.gives_log_odds:
-        yield Change("keep"), model_sample.logits
+        yield Change("keep"), regret(model_sample.logits, targets)
     plain = linear_head(np.empty((len(targets), 0)), targets, model_sample.logits)
     if plain.slope > 0:
-        yield threshold_change(model_sample, plain.slope, plain.head.bias), plain.logits
+        change = threshold_change(model_sample, plain.slope, plain.head.bias)
+        yield change, regret(plain.logits, targets, plain.degrees_of_freedom)
     if model.has_layer:
         features = model.features(model_sample.inputs)
         coordinates = Coordinates.linear(features, rng)
@@ -84,7 +85,7 @@ def _changes(
         weight, bias = coordinates.fold(linear.head.weight)
         scaled = model.head().adjusted(linear.slope, linear.head.bias + bias)
         head = Head(scaled.weight + weight, scaled.bias)
-        yield Change("learn", head), head(features)
+        yield Change("learn", head), regret(head(features), targets, linear.degrees_of_freedom)
     if not (model.has_layer and stays_plain):
         uncorrected = model.uncorrected(model_sample.inputs, model_sample.logits)
         fitted = simplest_head(
@@ -92,4 +93,5 @@ def _changes(
         )
         features = Features(model_sample.table, model_sample.coordinates, fitted.landmarks)
         correction = Correction(fitted.slope, fitted.head, features, model_sample.reads_logits)
-        yield Change("learn", correction=correction), fitted.logits
+        lost = regret(fitted.logits, targets, fitted.degrees_of_freedom)
+        yield Change("learn", correction=correction), lost

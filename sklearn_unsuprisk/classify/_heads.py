@@ -27,19 +27,24 @@ class HeadFit:
     slope: float
     head: Head
     logits: np.ndarray
+    # The effective number of weights for each class: the trace of the hat matrix.
+    degrees_of_freedom: float
     landmarks: Landmarks | None = None
 
 
-def regret(logits: np.ndarray, targets: np.ndarray) -> float:
+def regret(logits: np.ndarray, targets: np.ndarray, degrees_of_freedom: float = 0.0) -> float:
     """Return what `logits` give up, if `targets` are the true probabilities.
 
     That is the accuracy lost, plus each class's squared Hellinger distance. Both are relative to
-    the classes' sizes, so that a rare class counts as much as a common one.
+    the classes' sizes, so that a rare class counts as much as a common one. A head
+    does better on the rows that it was fitted to than on new ones, which generalised
+    cross-validation (Craven and Wahba, 1979) allows for by its `degrees_of_freedom`.
     """
     shares = targets.mean(0) + 1 / len(targets)
     lost = np.mean(targets.max(1) - targets[np.arange(len(targets)), logits.argmax(1)])
     distances = np.square(np.sqrt(softmax(logits)) - np.sqrt(targets)).mean(0) / 2
-    return float(lost / (shares.sum() - shares.max()) + np.mean(distances / shares))
+    in_sample = lost / (shares.sum() - shares.max()) + np.mean(distances / shares)
+    return float(in_sample / (1 - degrees_of_freedom / (len(targets) + 1)) ** 2)
 
 
 def simplest_head(
@@ -104,4 +109,5 @@ def _distil(
     best = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _N_STEPS}).x
     weight = basis @ (best[1:].reshape(-1, n_classes) - best[0] * explained)
     slope, head = float(best[0] / unit), Head(weight[:-1], weight[-1] - center @ weight[:-1])
-    return HeadFit(slope, head, slope * base + head(features))
+    degrees_of_freedom = float(np.sum(np.square(rows), dtype=float) / (4 * n_classes))
+    return HeadFit(slope, head, slope * base + head(features), degrees_of_freedom)
