@@ -14,6 +14,8 @@ _FEW_ROWS = 8
 _SOFTER, _ENOUGH_ROWS = 0.7, 10
 # Offsets may move this far before the exponentials are taken again.
 _RESCALED = 50.0
+# Saturated or tied logits may never meet the shares. The best offsets so far are then used.
+_MAX_STEPS = 200
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -54,7 +56,9 @@ def floored_logits(probabilities: np.ndarray, floor: float) -> np.ndarray:
     return centred(np.log(probabilities + floor / probabilities.shape[1]))
 
 
-def matching_offsets(logits: np.ndarray, shares: np.ndarray, max_steps: int = 200) -> np.ndarray:
+def matching_offsets(
+    logits: np.ndarray, shares: np.ndarray, max_steps: int = _MAX_STEPS
+) -> np.ndarray:
     """Return the offsets that make the mean probabilities equal the shares.
 
     They beat a split at the quantiles, because the best classifier predicts a rare class

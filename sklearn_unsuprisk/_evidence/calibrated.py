@@ -9,7 +9,7 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, threshold
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
@@ -76,13 +76,14 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
             return self._chosen_offset[0]
         if self.contamination != "auto":
             return float(np.quantile(self._training_scores, float(self.contamination)))
-        n_below = int(self.false_alarm_rate * (len(self._inlier_scores) + 1) + 1e-9)
-        if n_below == 0 and len(self._inlier_scores) >= MIN_CALIBRATION_ROWS:
+        n_inliers = len(self._inlier_scores)
+        if MIN_CALIBRATION_ROWS <= n_inliers < 1 / self.false_alarm_rate - 1:
             warn(
-                f"false_alarm_rate={self.false_alarm_rate} can't be met with so few "
-                f"inliers to calibrate on; expect {1 / (len(self._inlier_scores) + 1):.2g}.",
+                f"false_alarm_rate={self.false_alarm_rate} can't be met for sure with {n_inliers} "
+                "inliers to calibrate on, so the threshold is extrapolated. Expect up to "
+                f"{1 / (n_inliers + 1):.2g}.",
             )
-        score = self._inlier_scores[max(n_below - 1, 0)]
+        score = threshold(self._inlier_scores, self.false_alarm_rate)
         # Duplicates of that inlier must pass, however their batch rounds.
         return float(score - _TIE * abs(score))
 

@@ -7,6 +7,8 @@ from scipy.stats import hypergeom
 MIN_CALIBRATION_ROWS = 20
 # With fewer, they are treated like any other row.
 MIN_KNOWN_ROWS = 4
+# An outlier lies this many times further below the median than the lower quartile does.
+_FENCE = 6.0
 # A separate group scores this far below the top, and outnumbers the rows halfway there.
 _DEEP, _MIN_CONTRAST = 6.0, 3.0
 # A row this many times further out than the next is no part of a tail.
@@ -15,7 +17,7 @@ _LEAP = 3.0
 _BY_CHANCE = 1e-3
 
 
-def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+def likely_inliers(scores: np.ndarray, is_known: np.ndarray, fence: float = _FENCE) -> np.ndarray:
     """Return a mask of the rows that are far below neither the known ones nor the rest."""
     is_inlier = np.ones_like(is_known)
     if is_known.sum() >= MIN_KNOWN_ROWS:
@@ -23,7 +25,40 @@ def likely_inliers(scores: np.ndarray, is_known: np.ndarray) -> np.ndarray:
         is_inlier = scores >= lowest - 2 * (median - lowest)
     # Outliers are low, so the lower quartile alone gives the width that matters.
     lower, median = np.quantile(scores[is_inlier], [0.25, 0.5])
-    return is_inlier & (scores >= median - 6 * (median - lower)) if median > lower else is_inlier
+    is_within = scores >= median - fence * (median - lower)
+    return is_inlier & is_within if median > lower else is_inlier
+
+
+def exponential_reach(log_rarity: float, n_spacings: float) -> float:
+    """Return how many mean spacings a new value exceeds with chance ``exp(-log_rarity)``.
+
+    This is the exponential distribution's prediction limit (Lawless, 1971). It tends to
+    `log_rarity`, and is wider where the mean was estimated from few spacings.
+    """
+    return n_spacings * np.expm1(log_rarity / n_spacings)
+
+
+def not_surely_outliers(scores: np.ndarray) -> np.ndarray:
+    """Return `likely_inliers`, with a fence as wide as the quartile's own error calls for."""
+    # From the median to the quartile an exponential tail halves, over a quarter of the rows.
+    fence = exponential_reach(_FENCE * np.log(2), len(scores) / 4) / np.log(2)
+    return likely_inliers(scores, np.zeros(len(scores), dtype=bool), fence)
+
+
+def threshold(inlier_scores: np.ndarray, rate: float) -> float:
+    """Return the score below which this share of new inliers fall, from sorted held-out ones.
+
+    It is the conformal quantile. Where that lies beyond the lowest score, an exponential tail is
+    fitted, which is how the log of a p-value is distributed.
+    """
+    n_below = rate * (len(inlier_scores) + 1) + 1e-9
+    if n_below >= 1:
+        return float(inlier_scores[int(n_below) - 1])
+    lowest, top, n_scores = inlier_scores[0], inlier_scores[-1], len(inlier_scores)
+    n_spacings = max(n_scores - 1, 1)
+    mean_depth = np.sum(top - inlier_scores) / n_spacings
+    depth = mean_depth * exponential_reach(np.log(n_scores / n_below), n_spacings)
+    return float(min(top - depth, lowest))
 
 
 def calibrating_rows(
@@ -33,7 +68,7 @@ def calibrating_rows(
 
     A long tail is no such group: without it, ordinary rows would become findings.
     """
-    is_enough = is_known.sum() >= MIN_CALIBRATION_ROWS
+    is_enough = is_known.sum() >= min(MIN_CALIBRATION_ROWS, len(scores))
     if is_enough and not _crowd_the_tail(scores[~is_confirmed], is_known[~is_confirmed]):
         return is_known
     depths = np.quantile(scores[~is_confirmed], 0.99) - scores

@@ -12,8 +12,6 @@ _START_SPREAD = 10
 _MIN_VARIANCE = 1e-3
 # Of expectation-maximisation, which settles quickly from a hard split.
 _N_STEPS = 10
-# The offsets of many well-separated modes never settle, and needn't.
-_OFFSET_STEPS = 15
 
 
 def mixture_gains(logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -40,7 +38,7 @@ def mixture_slope(logits: np.ndarray, shares: np.ndarray) -> float:
         return 1.0
     slope, n_free = _START_SPREAD / spread_of(scores), len(shares) - 1
     for _ in range(_N_STEPS):
-        members = softmax(slope * scores + matching_offsets(slope * scores, shares, _OFFSET_STEPS))
+        members = softmax(slope * scores + matching_offsets(slope * scores, shares))
         modes = Gaussians.tied(scores, members)
         # A class's lead in its own score, over the variance within the classes.
         variance = modes.mean_variance * len(shares) / n_free + _MIN_VARIANCE * scores.var()

@@ -68,6 +68,8 @@ def migrate(estimator: Any, saved: State) -> State:
         fitted["_blend"] = to_plain(
             Format2TextBlend(fitted.pop("_weights"), fitted.pop("_evidence"))
         )
+    if "_inlier_scores" in fitted:
+        fitted["_chosen_offset"] = _chosen_offset(parameters, fitted)
     return saved | {"parameters": parameters, "fitted": fitted}
 
 
@@ -84,6 +86,16 @@ def _with_coordinates(part: State) -> State:
             )
             return to_plain(NetworkInput(old["kind"], old["encoder"], coordinates))
     return part
+
+
+def _chosen_offset(parameters: State, fitted: State) -> list[Any] | None:
+    """Keep a threshold that stopped at the lowest inlier, where it would now be extrapolated."""
+    settings = [parameters["contamination"], parameters["false_alarm_rate"]]
+    chosen, scores = fitted.get("_chosen_offset"), fitted["_inlier_scores"]
+    if (chosen and chosen[1:] == settings) or settings[0] != "auto":
+        return chosen
+    is_extrapolated = settings[1] * (len(scores) + 1) < 1
+    return [float(scores[0] - 1e-9 * abs(scores[0])), *settings] if is_extrapolated else chosen
 
 
 def _detector(fitted: State) -> State:

@@ -27,16 +27,7 @@ def copy_groups(sample: TrainingRows, points: Rows) -> np.ndarray:
     cells, is_known = sample.cells, sample.is_known
     equal = duplicate_groups(cells)
     first, counts = np.unique(equal, return_index=True, return_counts=True)[1:]
-    n_equal = counts[equal]
-    # If every count is a multiple of some number, the whole table was repeated that often.
-    # More often than accidents do, it is a balanced design.
-    divisor = np.gcd.reduce(counts)
-    n_repeats = divisor if divisor <= _USUAL_RECURRENCES else 1
-    is_copy = (n_equal > 1) & (~recur_by_chance(cells, equal) | (n_repeats > 1))
-    is_usual = n_equal >= _USUAL_RECURRENCES * n_repeats
-    if is_usual.mean() > 0.5 and _holds_only_codes(sample):
-        # A few combinations are all that there is, as with zip codes and their cities.
-        is_copy &= ~is_usual
+    n_equal, is_copy = counts[equal], _is_copy(sample, equal)
     compared = np.flatnonzero(is_known & (is_copy | (n_equal == 1)))[:_MAX_COMPARED]
     compared = compared[np.unique(equal[compared], return_index=True)[1]]
     pairs = np.hstack(
@@ -60,6 +51,22 @@ def common_rows(cells: Rows, groups: np.ndarray) -> np.ndarray:
     equal = duplicate_groups(cells)
     is_common = np.bincount(equal)[equal] >= _COMMON
     return np.flatnonzero(is_common & (np.bincount(groups)[groups] == 1))
+
+
+def _is_copy(sample: TrainingRows, equal: np.ndarray) -> np.ndarray:
+    """Return which rows equal another by accident, so that new rows won't equal them."""
+    counts = np.bincount(equal)
+    n_equal = counts[equal]
+    # If every count is a multiple of some number, the whole table was repeated that often.
+    # More often than accidents do, it is a balanced design.
+    divisor = np.gcd.reduce(counts)
+    n_repeats = divisor if divisor <= _USUAL_RECURRENCES else 1
+    recurs = recur_by_chance(sample.cells, equal) & (n_repeats == 1)
+    is_usual = n_equal >= _USUAL_RECURRENCES * n_repeats
+    if is_usual.mean() > 0.5 and _holds_only_codes(sample):
+        # A few combinations are all that there is, as with zip codes and their cities.
+        recurs |= is_usual
+    return (n_equal > 1) & ~recurs
 
 
 def _holds_only_codes(sample: TrainingRows) -> bool:

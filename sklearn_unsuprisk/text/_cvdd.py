@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_unsuprisk._evidence.blend import Blend
 from sklearn_unsuprisk._evidence.calibrated import CalibratedDetector
 from sklearn_unsuprisk._evidence.combine import Evidence
-from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, likely_inliers
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, not_surely_outliers
 from sklearn_unsuprisk._sklearn import Interval, StrOptions
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._tokens import check_texts
@@ -279,7 +279,7 @@ class CVDDOutlierDetector(CalibratedDetector):
         seen[rows], seen[others] = scores, self._score_texts(texts[others])
         held_out = scores[: len(normal)]
         if not has_known:
-            held_out = held_out[likely_inliers(held_out, np.zeros(len(normal), dtype=bool))]
+            held_out = held_out[not_surely_outliers(held_out)]
         self._set_inliers(held_out, seen)
         self._training_ranks = self._rank(seen)
         return self

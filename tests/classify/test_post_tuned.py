@@ -1,6 +1,7 @@
 """How far PostTunedClassifier moves a model."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from support import blobs, few_labels, first_labels, many_blobs, small_net
 
 from sklearn_unsuprisk import PostTunedClassifier
+from sklearn_unsuprisk.classify import _tuning
 from sklearn_unsuprisk.losses import UnsupervisedRiskLoss
 
 BASE = LogisticRegression().fit(*blobs(2000, p0=0.5, distance=2))
@@ -369,6 +371,17 @@ def test_a_threshold_that_was_tuned_for_the_first_class_stays():
 
 def test_with_nothing_known_no_weight_is_trained():
     assert PostTunedClassifier(small_net(), tune="all").fit(blobs()[0]).action_ == "keep"
+
+
+def test_each_label_counts_once_when_all_weights_are_trained():
+    X, y = blobs(6000)
+    labels = first_labels(y, 100)
+    with mock.patch.object(_tuning, "RiskProblem", wraps=_tuning.RiskProblem) as problem:
+        PostTunedClassifier(small_net(), tune="all", max_epochs=1, unlabeled_label=-1).fit(
+            X, labels
+        )
+    codes = problem.call_args.args[2]
+    assert np.sum(codes != -1) == np.sum(labels != -1)
 
 
 def test_a_weak_model_meets_the_shares():

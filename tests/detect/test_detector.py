@@ -13,6 +13,7 @@ from support import auroc, blobs, every_third_inlier, small_net
 
 from sklearn_unsuprisk import D3REOutlierDetector
 from sklearn_unsuprisk._evidence.blend import Blend, Traits
+from sklearn_unsuprisk._evidence.held_out import threshold
 from sklearn_unsuprisk.detect import _score
 from sklearn_unsuprisk.detect._scorers import Scorer
 
@@ -138,6 +139,21 @@ def test_the_threshold_changes_without_retraining(detector):
         changed.set_params(contamination="auto", false_alarm_rate=1e-6).predict(X)
     with pytest.raises(ValueError, match="false_alarm_rate"):
         changed.set_params(false_alarm_rate=5).predict(X)
+
+
+@pytest.mark.parametrize(("n_inliers", "rate"), [(3, 0.05), (10, 0.05), (50, 0.002), (99, 0.05)])
+def test_the_threshold_meets_its_rate_on_an_exponential_tail(n_inliers, rate):
+    samples = np.sort(-np.random.default_rng(0).exponential(size=(4000, n_inliers)))
+    true_rates = np.exp([threshold(scores, rate) for scores in samples])
+    # It never rises above the lowest inlier, which can only lower the rate.
+    assert 0.8 * rate < true_rates.mean() < 1.1 * rate
+
+
+def test_a_dozen_known_inliers_all_calibrate():
+    digits, labels = load_digits(return_X_y=True)
+    threes = np.random.default_rng(0).permutation(digits[labels == 3])
+    detectors = (fit(part, np.ones(12, dtype=bool)) for part in np.split(threes[:120], 10))
+    assert np.mean([flagged(detector, threes[120:]) for detector in detectors]) < 0.1
 
 
 def test_score_reads_both_label_conventions(detector):

@@ -73,6 +73,7 @@ def detectors():
     yield "blind-detector", Detector().fit(table), dirty
     yield "known-detector", Detector().fit(table, known_inlier=known), dirty
     yield "pure-detector", Detector(blend=False).fit(X, known_inlier=y == 1), X
+    yield "ten-row-detector", Detector().fit(X[:10]), 2 * X[10:]
     stream = Detector().partial_fit(X[:60], known_inlier=y[:60] == 1).partial_fit(X[60:])
     yield "streamed-detector", stream, X
 

@@ -11,12 +11,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import normalize
 from skorch.callbacks import Callback
 from support import WORDS, auroc, documents, word_table
 
 from sklearn_unsuprisk import CVDDOutlierDetector
+from sklearn_unsuprisk._evidence.held_out import not_surely_outliers
 from sklearn_unsuprisk.text._spread import Spread
 from sklearn_unsuprisk.text._transformer import TransformerEncoder
 from sklearn_unsuprisk.text._vocabulary import Vocabulary
@@ -160,6 +162,35 @@ def test_false_alarms_are_as_stated_however_texts_repeat(copies):
     detector = fit(texts, np.ones(len(texts), dtype=bool), wide_table(), max_epochs=1)
     assert 0.01 < np.mean(detector.predict(wide_texts(1000, seed=1)) == -1) < 0.1
     assert np.mean(detector.p_values_ <= 0.2) == pytest.approx(0.2, abs=0.05)
+
+
+@pytest.mark.parametrize("n_texts", [5, 10])
+def test_false_alarms_are_about_as_stated_on_a_handful_of_texts(n_texts):
+    table, fresh = wide_table(), wide_texts(100, seed=1000)
+    detectors = (fit(wide_texts(n_texts, seed), encoder=table) for seed in range(40))
+    assert np.mean([detector.predict(fresh) == -1 for detector in detectors]) < 0.08
+
+
+def test_an_outlier_among_a_dozen_texts_is_flagged():
+    texts = NORMAL[:11] + TEST[-1:]
+    assert_array_equal(np.flatnonzero(fit(texts).predict(texts) == -1), [11])
+
+
+def test_words_shared_by_chance_dont_drown_the_meaning():
+    rng = np.random.default_rng(0)
+    names = np.array(["".join(letters) for letters in product("bcdfghkl", repeat=5)])
+    vectors = rng.normal(size=(len(names), 20)) + 1
+    # Odd texts draw on the same words, so those that they share with normal ones say nothing.
+    usual = [" ".join(rng.choice(names, 10)) for _ in range(500)]
+    odd = [" ".join(rng.choice(names[vectors[:, 0] > 2], 10)) for _ in range(300)]
+    detector = fit(usual[:200], encoder=dict(zip(names.tolist(), vectors, strict=True)))
+    assert roc_auc_score(np.arange(600) < 300, detector.score_samples(usual[200:] + odd)) > 0.9
+
+
+@pytest.mark.parametrize("n_texts", [5, 10, 40])
+def test_few_texts_lose_no_more_of_their_tail_than_many(n_texts):
+    samples = -np.random.default_rng(0).exponential(size=(2000, n_texts))
+    assert np.mean([~not_surely_outliers(scores) for scores in samples]) < 0.02
 
 
 def test_a_plain_fit_flags_the_outliers_among_its_own_texts():
