@@ -9,7 +9,7 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, threshold
+from sklearn_unsuprisk._evidence.held_out import MIN_CALIBRATION_ROWS, MIN_KNOWN_ROWS, threshold
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
@@ -77,11 +77,13 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         if self.contamination != "auto":
             return float(np.quantile(self._training_scores, float(self.contamination)))
         n_inliers = len(self._inlier_scores)
-        if MIN_CALIBRATION_ROWS <= n_inliers < 1 / self.false_alarm_rate - 1:
+        is_extrapolated = n_inliers < 1 / self.false_alarm_rate - 1
+        # Small samples always are, at the default rate, and from a few rows on that is about right.
+        if is_extrapolated and not MIN_KNOWN_ROWS <= n_inliers < MIN_CALIBRATION_ROWS:
             warn(
                 f"false_alarm_rate={self.false_alarm_rate} can't be met for sure with {n_inliers} "
-                "inliers to calibrate on, so the threshold is extrapolated. Expect up to "
-                f"{1 / (n_inliers + 1):.2g}.",
+                "inliers to calibrate on, so the threshold is extrapolated. It may miss "
+                f"outliers, or flag up to {1 / (n_inliers + 1):.2g} of the inliers.",
             )
         score = threshold(self._inlier_scores, self.false_alarm_rate)
         # Duplicates of that inlier must pass, however their batch rounds.

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from sklearn_unsuprisk._geometry.coordinates import MAX_DEVIATIONS
 from sklearn_unsuprisk._models.torch_module import LastLayer, TorchModel
 from sklearn_unsuprisk._saved.parts import Part
-from sklearn_unsuprisk._table.columns import DATE, NUMBER, ONE_HOT
+from sklearn_unsuprisk._table.columns import NUMBER, ONE_HOT
 from sklearn_unsuprisk._table.encoding import Encoder
 from sklearn_unsuprisk._table.reading import Column, Table, check_table
 from sklearn_unsuprisk._training.batches import Source
@@ -24,25 +25,28 @@ class Reader(Part):
 
     table: Table
     encoder: Encoder | None
+    # Each number's lowest and highest scaled value. A network would follow a date that runs on,
+    # or a marker such as -9999, to any answer.
+    limits: np.ndarray | None
+    # Whether rows come out as they went in, so that the network can be used on its own.
+    changes_nothing: bool
 
     @classmethod
-    def fit(cls, table: Table, X: Rows) -> Reader:
-        """Fit to a sample of checked rows."""
+    def fit(cls, table: Table, X: Rows, stays_plain: bool) -> Reader:
+        """Fit to a sample of checked rows. One that `stays_plain` changes nothing if it can."""
         if table.columns is None:
-            return cls(table, None)
-        if {column.kind for column in table.columns} <= {NUMBER, ONE_HOT}:
-            # One-hot columns stay as they are, so that the network can be used on its own.
+            return cls(table, None, None, stays_plain)
+        has_numbers_only = {column.kind for column in table.columns} <= {NUMBER, ONE_HOT}
+        if has_numbers_only:
             numbers = [Column(NUMBER, [position]) for position in range(table.row_shape[0])]
             table = Table(table.row_shape, table.names, numbers)
-        return cls(table, Encoder.fit(table.read(X), table.is_category))
-
-    @property
-    def changes_nothing(self) -> bool:
-        """Whether rows like those it was fitted on come out as they went in."""
-        if self.encoder is None:
-            return True
-        is_plain = all(column.kind == NUMBER for column in self.table.columns or ())
-        return is_plain and not len(self.encoder.gapped)
+        cells = table.read(X)
+        encoder = Encoder.fit(cells, table.is_category)
+        if stays_plain and has_numbers_only and not len(encoder.gapped):
+            return cls(table, encoder, None, changes_nothing=True)
+        scaled = encoder(cells)[:, : len(encoder.numbers)]
+        usual = np.where(np.abs(scaled) <= MAX_DEVIATIONS, scaled, 0)
+        return cls(table, encoder, np.array([usual.min(0), usual.max(0)]), changes_nothing=False)
 
     def __call__(self, X: Rows) -> Rows:
         """Return a batch of rows as the network takes them."""
@@ -50,9 +54,8 @@ class Reader(Part):
             return check_numeric(X)
         encoded = self.encoder(self.table.read(check_table(X)))
         numbers = encoded[:, : len(self.encoder.numbers)]
-        # Dates run on, and a network must not follow them beyond those that it has seen.
-        is_date = [self.table.kept[position].kind == DATE for position in self.encoder.numbers]
-        numbers[:, is_date] = numbers[:, is_date].clip(-2, 2)
+        if self.limits is not None:
+            numbers.clip(*self.limits, out=numbers)
         numbers *= self.encoder.scale
         numbers += self.encoder.center
         return encoded

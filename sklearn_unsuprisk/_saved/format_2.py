@@ -18,9 +18,10 @@ from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._geometry.components import Components
 from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.features import Features
+from sklearn_unsuprisk._models.built_in import Reader
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._saved.state import from_plain, renamed, rewritten, to_plain
-from sklearn_unsuprisk._table.columns import DATE, ONE_HOT, level_keys
+from sklearn_unsuprisk._table.columns import DATE, NUMBER, ONE_HOT, level_keys
 from sklearn_unsuprisk._table.encoding import Encoder, level_codes
 from sklearn_unsuprisk._table.reading import Column, Table
 from sklearn_unsuprisk._table.records import Records
@@ -85,7 +86,19 @@ def _with_coordinates(part: State) -> State:
                 old["vectors"], components=old["components"]
             )
             return to_plain(NetworkInput(old["kind"], old["encoder"], coordinates))
+        case {"name": "Reader", "fields": old}:
+            return to_plain(_reader(**from_plain(old, None)))
     return part
+
+
+def _reader(table: Table, encoder: Encoder | None) -> Reader:
+    """It limited dates alone."""
+    if encoder is None:
+        return Reader(table, None, None, changes_nothing=True)
+    is_date = [table.kept[position].kind == DATE for position in encoder.numbers]
+    is_plain = all(column.kind == NUMBER for column in table.columns or ())
+    limits = np.outer([-1, 1], np.where(is_date, 2, np.inf))
+    return Reader(table, encoder, limits, is_plain and not len(encoder.gapped))
 
 
 def _chosen_offset(parameters: State, fitted: State) -> list[Any] | None:

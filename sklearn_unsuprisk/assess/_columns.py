@@ -71,11 +71,10 @@ class Columns:
         table = Table.fit(old, kinds)
         cells = [table.take(old, compared), table.read(new)]
         is_date = [column.kind == DATE and len(table.kept) > 1 for column in table.kept]
-        for part in cells if table.columns else ():
-            # New rows are later, and that is no drift. Nor is a change of precision.
-            part[:, is_date] *= 0
-            numbers = part[:, ~table.is_category].clip(-1e38, 1e38)
-            part[:, ~table.is_category] = numbers.astype(np.float32)
+        if table.columns:
+            _match_precision(cells[0], cells[1], ~table.is_category)
+            for part in cells:
+                part[:, is_date] *= 0  # new rows are later, and that is no drift
         names = [_name(table, column) for column in table.kept] or None
         return cls._encoded(names, cells, table, rng)
 
@@ -105,6 +104,17 @@ class Columns:
         findings = map(_finding, self.old.T, self.new.T, self.table.is_category, strict=True)
         table = pd.DataFrame({"moved": moved.to_numpy(), "finding": list(findings)}, self.names)
         return table.iloc[np.lexsort([-table["moved"], table["finding"].isna()])]
+
+
+def _match_precision(old: np.ndarray, new: np.ndarray, is_number: np.ndarray) -> None:
+    """Round a column to float32, in place, where either side has been, since that is no drift."""
+    rounded = [part.clip(-1e38, 1e38).astype(np.float32) for part in (old, new)]
+    is_float32 = [
+        np.all((part == own) | np.isnan(part), axis=0)
+        for part, own in zip((old, new), rounded, strict=True)
+    ]
+    columns = is_number & (is_float32[0] | is_float32[1])
+    old[:, columns], new[:, columns] = (own[:, columns] for own in rounded)
 
 
 def _finding(old: np.ndarray, new: np.ndarray, is_category: bool) -> str | None:

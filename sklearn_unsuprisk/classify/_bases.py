@@ -45,6 +45,8 @@ class BaseTraining:
     last_layer: str | None
     fit_params: dict[str, Any]
     max_samples: int
+    # Whether the default base is to be a network that works without this library.
+    stays_plain: bool
     _coordinates: tuple[Reader, Coordinates] | None = None
 
     def __call__(self, codes: np.ndarray, trainer: Trainer) -> tuple[TunedModel, Net | None]:
@@ -58,7 +60,7 @@ class BaseTraining:
             )
         if self._coordinates is None:
             sample = take_rows(self.X, sample_rows(len(codes), self.max_samples, trainer.rng))
-            reader = Reader.fit(self.table, sample)
+            reader = Reader.fit(self.table, sample, self.stays_plain)
             self._coordinates = reader, Coordinates.linear(reader(sample), trainer.rng)
         return _train_perceptron(*self._coordinates, X, codes[rows], self.classes, trainer)
 

@@ -336,6 +336,7 @@ class PostTunedClassifier(MetaEstimatorMixin, RiskClassifier):
             self.last_layer,
             fit_params,
             min(self.max_samples, SAMPLE_ROWS),
+            stays_plain=self.tune != "auto",
         )
         base, self.net_ = training(codes, trainer)
         if is_ready(self.estimator):

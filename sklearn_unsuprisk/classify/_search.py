@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, ndtri
+from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._geometry.components import Components
 from sklearn_unsuprisk._geometry.gaussians import Gaussians
 from sklearn_unsuprisk._geometry.graph import NeighborGraph
 from sklearn_unsuprisk._logits import clip_logits, matching_offsets, softmax, spread_of
@@ -29,8 +32,8 @@ _NEAR_TIE, _ALIKE = 0.03, 0.75
 _N_AXES = 20
 # Hard splits of many groups never settle, and needn't.
 _SPLIT_STEPS = 15
-# Groups that differ in spread always fit better, so they have to win by this factor.
-_SPREAD_MARGIN = 1.5
+# Groups that differ in spread always fit better, so they have to win by this share.
+_SPREAD_MARGIN = 0.25
 
 
 class Groups(NamedTuple):
@@ -72,17 +75,20 @@ def find_groups(
     weights = (agreement >= _ALIKE * agreement[best]) * np.exp((costs[best] - costs) / _NEAR_TIE)
     linear = np.average(scores, axis=0, weights=weights)
 
-    found = {"risk": (linear, max(_gaussian_gain(axes, split) for split in splits))}
     # A covariance for each group needs several rows for each axis.
-    if shares.min() * len(rows) >= 3 * axes.shape[1]:
-        radius = np.sum(rows**2 / (rows.var(0) + 0.01), axis=1)
-        shells = np.outer(radius - radius.mean(), np.linspace(-1, 1, len(shares)))
-        rivals = [_by_spread(axes, start, shares) for start in (linear, shells, -shells)]
-        found["spread"] = max(rivals, key=lambda rival: round(rival[1], 3))
-    gains = np.array([gain for _, gain in found.values()])
-    winner = int(np.argmax(gains.clip(min=1e-3) / [1, _SPREAD_MARGIN][: len(gains)]))
-    evidence = Evidence(list(found), gains, np.eye(len(gains))[winner])
-    return Groups(list(found.values())[winner][0], evidence, solutions.history)
+    if shares.min() * len(rows) < 3 * axes.shape[1]:
+        return Groups(linear, Evidence.only("risk"), solutions.history)
+    radius = np.sum(rows**2 / (rows.var(0) + 0.01), axis=1)
+    shells = np.outer(radius - radius.mean(), np.linspace(-1, 1, len(shares)))
+    rivals = [_by_spread(axes, start, shares) for start in (linear, shells, -shells)]
+    spread = max(rivals, key=lambda rival: round(rival[1], 3))[0]
+
+    gain = partial(_mixture_gain, _normal_axes(sample.columns, trainer.rng))
+    linear_gain, spread_gain = max(map(gain, splits)), gain(_split(spread, shares))
+    is_spread = spread_gain > linear_gain + _SPREAD_MARGIN * abs(linear_gain)
+    gains, chosen = np.array([linear_gain, spread_gain]), np.eye(2)[int(is_spread)]
+    evidence = Evidence(["risk", "spread"], gains, chosen)
+    return Groups(spread if is_spread else linear, evidence, solutions.history)
 
 
 def _clustered_starts(
@@ -139,9 +145,30 @@ def _by_spread(
     return scores, _gaussian_gain(axes, _split(scores, shares))
 
 
+def _normal_axes(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the main components of the columns' normal scores, as in a Gaussian copula.
+
+    A long tail in one column looks like a group of wide spread, and this takes it away.
+    """
+    scores = ndtri(rankdata(columns, axis=0) / (len(columns) + 1))
+    scores *= columns.std(0) / (scores.std(0) + 1e-12)
+    axes = Components.fit(scores, _N_AXES, rng)(scores)
+    return axes / (axes[:, 0].std() or 1.0)
+
+
+def _one_and_several(axes: np.ndarray, members: np.ndarray) -> list[Gaussians]:
+    everyone = np.ones((len(axes), 1))
+    return [Gaussians.full(axes, own).floored(0.002) for own in (everyone, members)]
+
+
 def _gaussian_gain(axes: np.ndarray, members: np.ndarray) -> float:
     """Return the log-likelihood per row that a Gaussian for each group gains over one."""
-    one, several = (
-        Gaussians.full(axes, own).floored(0.002) for own in (np.ones((len(axes), 1)), members)
-    )
+    one, several = _one_and_several(axes, members)
     return (one.mean_log_determinant - several.mean_log_determinant) / 2
+
+
+def _mixture_gain(axes: np.ndarray, members: np.ndarray) -> float:
+    """Return the same for their mixture, which gains nothing by cutting one Gaussian in two."""
+    one, several = _one_and_several(axes, members)
+    mixed = logsumexp(several.log_densities(axes), b=members.mean(0), axis=1)
+    return float(np.mean(mixed - one.log_densities(axes)[:, 0]))

@@ -12,6 +12,8 @@ from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from support import blobs, first_labels, many_blobs
 
@@ -179,6 +181,12 @@ def test_harmless_changes_are_left_alone():
     X = orders(2)[0]
     for same in (X, X.sort_values("price"), X.astype({"price": "float32", "weight": "float32"})):
         assert assess(same, None, ORDERS, orders(1)).action == "leave"
+
+
+def test_a_drift_shows_however_far_the_values_are_from_zero():
+    (X, y), new = blobs(600), blobs(600, seed=1)[0] + [3, -3, 0, 0, 0]
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:300] + 1e10, y[:300])
+    assert assess(new + 1e10, None, model, (X[300:] + 1e10, y[300:])).action == "label"
 
 
 def test_a_shuffled_column_shows_by_its_broken_ties():

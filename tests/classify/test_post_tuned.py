@@ -384,6 +384,16 @@ def test_each_label_counts_once_when_all_weights_are_trained():
     assert np.sum(codes != -1) == np.sum(labels != -1)
 
 
+def test_a_marker_in_a_column_of_noise_doesnt_decide_for_the_default_base():
+    (X, y), (new, truth) = blobs(400), blobs(400, seed=1)
+    noise = np.random.default_rng(0).normal(size=400)
+    tuned = PostTunedClassifier(unlabeled_label=-1, random_state=0)
+    tuned.fit(np.c_[X, noise], first_labels(y, 50))
+    marked = np.c_[new, np.full(400, -9999)]
+    assert tuned.score(marked, truth) > 0.9
+    assert_array_equal(tuned.estimator_.predict(marked), tuned.predict(marked))
+
+
 def test_a_weak_model_meets_the_shares():
     old, (X, _) = (blobs(1500, p0=0.94, distance=0.3, seed=seed) for seed in (0, 1))
     base = HistGradientBoostingClassifier(max_iter=30).fit(*old)

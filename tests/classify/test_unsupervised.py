@@ -82,10 +82,20 @@ def test_a_stream_of_raw_tables():
     assert stream.score(frame, y) > 0.95
 
 
-def test_classes_that_differ_only_in_spread():
-    X, y = blobs(1000, 0.7, n_features=10, distance=0)
+@pytest.mark.parametrize(("n_features", "accuracy"), [(10, 0.95), (3, 0.9)])
+def test_classes_that_differ_only_in_spread(n_features, accuracy):
+    X, y = blobs(1000, 0.7, n_features=n_features, distance=0)
     X[y == 1] *= 4
-    assert UnsupervisedRiskClassifier(0.7, random_state=0).fit(X).score(X, y) > 0.95
+    assert UnsupervisedRiskClassifier(0.7, random_state=0).fit(X).score(X, y) > accuracy
+
+
+@pytest.mark.parametrize("n_amounts", [1, 2])
+def test_a_long_tail_is_no_class(n_amounts):
+    rng = np.random.default_rng(0)
+    y = (rng.random(1000) < 0.65).astype(int)
+    amounts = rng.lognormal(0, 1.5, (1000, 1)) * rng.uniform(1, 3, (1000, n_amounts))
+    X = np.c_[rng.normal(size=(1000, 4)) + 1.4 * y[:, None], amounts]
+    assert UnsupervisedRiskClassifier(0.35, random_state=0).fit(X).score(X, y) > 0.88
 
 
 @pytest.mark.parametrize("flip", [0, 1])

@@ -149,6 +149,11 @@ def test_the_threshold_meets_its_rate_on_an_exponential_tail(n_inliers, rate):
     assert 0.8 * rate < true_rates.mean() < 1.1 * rate
 
 
+def test_three_rows_are_too_few_to_trust_a_threshold():
+    with pytest.warns(UserWarning, match="may miss outliers"):
+        fit(FRESH[:3], None).predict(FRESH)
+
+
 def test_a_dozen_known_inliers_all_calibrate():
     digits, labels = load_digits(return_X_y=True)
     threes = np.random.default_rng(0).permutation(digits[labels == 3])
