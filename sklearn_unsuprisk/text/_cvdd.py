@@ -147,8 +147,9 @@ class CVDDOutlierDetector(CalibratedDetector):
     >>> from sklearn_unsuprisk import CVDDOutlierDetector
     >>> table = {"oil": [1, 0.1], "gas": [1, 0.2], "coal": [1, 0], "goal": [0, 1]}
     >>> normal = ["Oil and gas", "Coal, not oil", "Gas beats coal", "Oil"]
-    >>> detector = CVDDOutlierDetector(table, n_heads=1, random_state=0).fit(normal)
-    >>> detector.predict(["Coal, oil and gas", "What a goal!"])
+    >>> rate = 0.2  # the lowest that four texts can vouch for
+    >>> detector = CVDDOutlierDetector(table, n_heads=1, false_alarm_rate=rate, random_state=0)
+    >>> detector.fit(normal).predict(["Coal, oil and gas", "What a goal!"])
     array([ 1, -1])
     """
 

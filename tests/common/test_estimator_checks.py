@@ -1,3 +1,4 @@
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_unsuprisk import (
@@ -8,6 +9,8 @@ from sklearn_unsuprisk import (
 )
 
 
+# Some checks fit on a dozen rows.
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 @parametrize_with_checks(
     [
         UnsupervisedRiskClassifier(),

@@ -179,6 +179,7 @@ def test_rows_of_another_shape_raise(case):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 @pytest.mark.parametrize("estimator", [UnsupervisedRiskClassifier, D3REOutlierDetector])
 @settings(derandomize=True, max_examples=15, deadline=None, database=None)
 @given(

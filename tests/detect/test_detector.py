@@ -154,6 +154,7 @@ def test_three_rows_are_too_few_to_trust_a_threshold():
         fit(FRESH[:3], None).predict(FRESH)
 
 
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 def test_a_dozen_known_inliers_all_calibrate():
     digits, labels = load_digits(return_X_y=True)
     threes = np.random.default_rng(0).permutation(digits[labels == 3])

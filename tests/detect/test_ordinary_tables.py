@@ -207,6 +207,7 @@ def test_a_new_level_or_gap_is_flagged_among_many_levels(rng, n_known):
 
 
 @pytest.mark.parametrize("n_rows", [15, 25, 38])
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 def test_a_glaring_outlier_in_a_tiny_table_is_flagged_and_reviewed_first(rng, n_rows):
     X = rng.normal(5, 1, (n_rows, 3))
     X[7, 0] = 5000

@@ -165,12 +165,14 @@ def test_false_alarms_are_as_stated_however_texts_repeat(copies):
 
 
 @pytest.mark.parametrize("n_texts", [5, 10])
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 def test_false_alarms_are_about_as_stated_on_a_handful_of_texts(n_texts):
     table, fresh = wide_table(), wide_texts(100, seed=1000)
     detectors = (fit(wide_texts(n_texts, seed), encoder=table) for seed in range(40))
     assert np.mean([detector.predict(fresh) == -1 for detector in detectors]) < 0.08
 
 
+@pytest.mark.filterwarnings("ignore:false_alarm_rate.*can't be met")
 def test_an_outlier_among_a_dozen_texts_is_flagged():
     texts = NORMAL[:11] + TEST[-1:]
     assert_array_equal(np.flatnonzero(fit(texts).predict(texts) == -1), [11])
