@@ -9,7 +9,7 @@ from sklearn.base import OutlierMixin
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_unsuprisk._evidence.held_out import threshold
+from sklearn_unsuprisk._evidence.held_out import is_extrapolated, threshold
 from sklearn_unsuprisk._sklearn import Interval, StrOptions, check_sample_weight
 from sklearn_unsuprisk._threads import process_safe
 from sklearn_unsuprisk._training.estimator import TorchEstimator
@@ -77,7 +77,7 @@ class CalibratedDetector(OutlierMixin, TorchEstimator):
         if self.contamination != "auto":
             return float(np.quantile(self._training_scores, float(self.contamination)))
         n_inliers = len(self._inlier_scores)
-        if n_inliers < 1 / self.false_alarm_rate - 1:
+        if is_extrapolated(n_inliers, self.false_alarm_rate):
             warn(
                 f"false_alarm_rate={self.false_alarm_rate} can't be met for sure with {n_inliers} "
                 "inliers to calibrate on, so the threshold is extrapolated. It may miss "

@@ -15,6 +15,8 @@ _DEEP, _MIN_CONTRAST = 6.0, 3.0
 _LEAP = 3.0
 # The p-value below which known inliers aren't taken for a random sample.
 _BY_CHANCE = 1e-3
+# So that a rate of exactly one inlier's share counts as one.
+_ROUNDING = 1e-9
 
 
 def likely_inliers(scores: np.ndarray, is_known: np.ndarray, fence: float = _FENCE) -> np.ndarray:
@@ -45,14 +47,19 @@ def not_surely_outliers(scores: np.ndarray) -> np.ndarray:
     return likely_inliers(scores, np.zeros(len(scores), dtype=bool), fence)
 
 
+def is_extrapolated(n_inliers: int, rate: float) -> bool:
+    """Whether so few inliers have no quantile as low as this rate."""
+    return rate * (n_inliers + 1) + _ROUNDING < 1
+
+
 def threshold(inlier_scores: np.ndarray, rate: float) -> float:
     """Return the score below which this share of new inliers fall, from sorted held-out ones.
 
     It is the conformal quantile. Where that lies beyond the lowest score, an exponential tail is
     fitted, which is how the log of a p-value is distributed.
     """
-    n_below = rate * (len(inlier_scores) + 1) + 1e-9
-    if n_below >= 1:
+    n_below = rate * (len(inlier_scores) + 1) + _ROUNDING
+    if not is_extrapolated(len(inlier_scores), rate):
         return float(inlier_scores[int(n_below) - 1])
     lowest, top, n_scores = inlier_scores[0], inlier_scores[-1], len(inlier_scores)
     n_spacings = max(n_scores - 1, 1)

@@ -38,6 +38,7 @@ class Reader(Part):
             return cls(table, None, None, stays_plain)
         has_numbers_only = {column.kind for column in table.columns} <= {NUMBER, ONE_HOT}
         if has_numbers_only:
+            # One-hot columns stay as they are, so that the network can be used on its own.
             numbers = [Column(NUMBER, [position]) for position in range(table.row_shape[0])]
             table = Table(table.row_shape, table.names, numbers)
         cells = table.read(X)

@@ -15,6 +15,7 @@ from scipy.special import softmax
 from sklearn.metrics import pairwise_distances_argmin
 
 from sklearn_unsuprisk._evidence.combine import Evidence
+from sklearn_unsuprisk._evidence.held_out import is_extrapolated
 from sklearn_unsuprisk._geometry.components import Components
 from sklearn_unsuprisk._geometry.coordinates import Coordinates
 from sklearn_unsuprisk._geometry.features import Features
@@ -107,8 +108,9 @@ def _chosen_offset(parameters: State, fitted: State) -> list[Any] | None:
     chosen, scores = fitted.get("_chosen_offset"), fitted["_inlier_scores"]
     if (chosen and chosen[1:] == settings) or settings[0] != "auto":
         return chosen
-    is_extrapolated = settings[1] * (len(scores) + 1) < 1
-    return [float(scores[0] - 1e-9 * abs(scores[0])), *settings] if is_extrapolated else chosen
+    if not is_extrapolated(len(scores), settings[1]):
+        return chosen
+    return [float(scores[0] - 1e-9 * abs(scores[0])), *settings]
 
 
 def _detector(fitted: State) -> State:

@@ -149,6 +149,11 @@ def test_the_threshold_meets_its_rate_on_an_exponential_tail(n_inliers, rate):
     assert 0.8 * rate < true_rates.mean() < 1.1 * rate
 
 
+def test_a_rate_of_one_inliers_share_needs_no_extrapolation():
+    detector = fit(FRESH[:48], np.ones(48, dtype=bool), false_alarm_rate=1 / 49)
+    assert detector.offset_ == pytest.approx(detector._inlier_scores[0], rel=1e-5)
+
+
 def test_three_rows_are_too_few_to_trust_a_threshold():
     with pytest.warns(UserWarning, match="may miss outliers"):
         fit(FRESH[:3], None).predict(FRESH)
