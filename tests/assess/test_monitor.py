@@ -183,6 +183,13 @@ def test_harmless_changes_are_left_alone():
         assert assess(same, None, ORDERS, orders(1)).action == "leave"
 
 
+def test_rounded_values_that_come_back_as_float32_are_no_drift():
+    (X, y), new = blobs(1200), blobs(600, seed=1)[0]
+    X, new = (rows.round() + 0.1 for rows in (X, new))
+    model = LogisticRegression().fit(X[:600], y[:600])
+    assert assess(new.astype(np.float32), None, model, (X[600:], y[600:])).action == "leave"
+
+
 def test_a_drift_shows_however_far_the_values_are_from_zero():
     (X, y), new = blobs(600), blobs(600, seed=1)[0] + [3, -3, 0, 0, 0]
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:300] + 1e10, y[:300])

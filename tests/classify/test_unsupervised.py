@@ -89,6 +89,15 @@ def test_classes_that_differ_only_in_spread(n_features, accuracy):
     assert UnsupervisedRiskClassifier(0.7, random_state=0).fit(X).score(X, y) > accuracy
 
 
+def test_a_number_that_runs_on_counts_as_its_highest_seen_value():
+    X, y = blobs()
+    model = UnsupervisedRiskClassifier(unlabeled_label=-1, random_state=0)
+    model.fit(X, few_labels(y))
+    edge, beyond = X.copy(), X.copy()
+    edge[:, 0], beyond[:, 0] = X[:, 0].max(), X[:, 0].max() + 5
+    assert model.decision_function(beyond) == pytest.approx(model.decision_function(edge))
+
+
 @pytest.mark.parametrize("n_amounts", [1, 2])
 def test_a_long_tail_is_no_class(n_amounts):
     rng = np.random.default_rng(0)
