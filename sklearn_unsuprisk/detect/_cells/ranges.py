@@ -22,6 +22,8 @@ _TAIL_LENGTHS = 4.5
 _SIGN_ERRORS = 0.1
 # Rounding to float32 changes a number by less than this share.
 ROUNDING = 1e-6
+# Beyond a fence, right numbers thin out as Student's t does, with up to so many degrees of freedom.
+_MAX_DEGREES = 4
 # In fences' reaches. Its fourth power still fits float32.
 _FARTHEST = 1e9
 # Enough rows to see whether a vector's coordinate is in use.
@@ -37,6 +39,10 @@ class Fences(Part):
     # The surprise at a negative number, at zero and at a positive one.
     by_sign: np.ndarray
     medians: np.ndarray
+    # How many numbers differ from the median, up to `_MAX_DEGREES`. Only those show a scale.
+    degrees: np.ndarray
+    # The surprise at any change in a constant, where there is no scale at all.
+    first_change: np.ndarray
 
     @classmethod
     def fit(cls, numbers: np.ndarray) -> Fences:
@@ -48,21 +54,22 @@ class Fences(Part):
         ranks = np.ceil(np.outer(last, [_TAIL, 0.1, 0.5])).astype(int)
         ranks = np.minimum(ranks, last[:, None] // 2)
         quantiles = np.take_along_axis(ordered, np.c_[ranks, last[:, None] - ranks[:, 1::-1]], 1).T
-        low, lower, _, upper, high = np.nan_to_num(quantiles)
-        is_constant = ~(np.fmax.reduce(ordered, axis=1) > ordered[:, 0])
-        deviation = np.where(is_constant, ROUNDING * np.abs(low), robust_scale(numbers.T)[1])
+        low, lower, median, upper, high = np.nan_to_num(quantiles)
+        n_varied = np.sum(np.abs(ordered - median[:, None]) > 0, axis=1)
+        deviation = np.where(n_varied, robust_scale(numbers.T)[1], ROUNDING * np.abs(median))
         low = low - _TAIL_LENGTHS * np.maximum(lower - low, deviation)
         high = high + _TAIL_LENGTHS * np.maximum(high - upper, deviation)
         reach = np.where(n_filled, np.maximum((high - low) / 2, 1 / LARGEST), np.inf)
-
-        n_below, n_above = np.sum(numbers < 0, axis=1), np.sum(numbers > 0, axis=1)
-        # Zero is only odd as the edge of a sign that is.
-        counts = np.array([n_below, n_filled - np.maximum(n_below, n_above), n_above])
-        by_sign = surprise_at(counts, np.maximum(n_filled, 1), _SIGN_ERRORS).clip(min=0)
-        # A flag has no signs, only values that recur.
-        is_flag = np.sum(np.diff(ordered) > 0, axis=1) == 1
-        by_sign[is_flag & (counts > 1)] = 0
-        return cls((low + high)[:, None] / 2, reach[:, None], by_sign[..., None], quantiles[2])
+        # Constants change about as often as other columns did just once (Good, 1953).
+        first_change = surprise_at(np.sum(n_varied == 1), last + 1, error_share=1).clip(min=0)
+        return cls(
+            middle=(low + high)[:, None] / 2,
+            reach=reach[:, None],
+            by_sign=_surprises_by_sign(ordered)[..., None],
+            medians=quantiles[2],
+            degrees=np.minimum(n_varied, _MAX_DEGREES),
+            first_change=first_change[:, None],
+        )
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         """Return the surprises, which are near 0 within the fences, and 0 for gaps."""
@@ -70,11 +77,28 @@ class Fences(Part):
             # Logarithms are several times faster in float32.
             distances = np.abs((numbers - self.middle) / self.reach, dtype=np.float32)
         squares = np.square(np.fmax(distances, 0).clip(max=_FARTHEST))
+        # This grows as the degrees of freedom times the log of the distance.
         surprises = np.log1p(squares * squares)
+        surprises *= np.divide(self.degrees, 4, dtype=np.float32)[:, None]
+        constant = np.flatnonzero(self.degrees == 0)
+        surprises[constant] = self.first_change[constant] * (distances[constant] > 1)
         if len(signed := np.flatnonzero(self.by_sign.any((0, 2)))):
             own, (below, zero, above) = numbers[signed], self.by_sign[:, signed]
             surprises[signed] += below * (own < 0) + zero * (own == 0) + above * (own > 0)
         return surprises
+
+
+def _surprises_by_sign(ordered: np.ndarray) -> np.ndarray:
+    """Return the surprise at each sign, of shape (3, n_columns), from sorted numbers."""
+    n_filled = np.sum(~np.isnan(ordered), axis=1)
+    n_below, n_above = np.sum(ordered < 0, axis=1), np.sum(ordered > 0, axis=1)
+    # Zero is only odd as the edge of a sign that is.
+    counts = np.array([n_below, n_filled - np.maximum(n_below, n_above), n_above])
+    surprises = surprise_at(counts, np.maximum(n_filled, 1), _SIGN_ERRORS).clip(min=0)
+    # A flag has no signs, only values that recur.
+    is_flag = np.sum(np.diff(ordered) > 0, axis=1) == 1
+    surprises[is_flag & (counts > 1)] = 0
+    return surprises
 
 
 @dataclass
