@@ -9,7 +9,7 @@ MIN_CALIBRATION_ROWS = 20
 MIN_KNOWN_ROWS = 4
 # An outlier lies this many times further below the median than the lower quartile does.
 _FENCE = 6.0
-# A separate group scores this far below the top, and outnumbers the rows halfway there.
+# A separate group scores this far below the top, and so far outnumbers the rows just above it.
 _DEEP, _MIN_CONTRAST = 6.0, 3.0
 # A row this many times further out than the next is no part of a tail.
 _LEAP = 3.0
@@ -84,10 +84,12 @@ def calibrating_rows(
 
 
 def _cut_at_separate_group(depths: np.ndarray) -> float:
-    """Return the one of the sorted `depths` from which rows far outnumber those halfway there."""
+    """Return the one of the sorted `depths` at which the rows grow much denser, on a log scale.
+
+    However long a tail is, each doubling of the depth holds no more rows than the one before.
+    """
     cuts = depths[len(depths) // 2 :]
-    n_beyond = len(depths) - np.searchsorted(depths, cuts)
-    n_before = np.searchsorted(depths, cuts) - np.searchsorted(depths, cuts / 2)
+    n_before, n_beyond = np.diff(np.searchsorted(depths, [cuts / 2, cuts, 2 * cuts]), axis=0)
     contrast = (cuts > _DEEP) * n_beyond / (n_before + 2)
     return cuts[contrast.argmax()] if contrast.max() > _MIN_CONTRAST else np.inf
 

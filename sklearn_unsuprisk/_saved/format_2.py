@@ -18,7 +18,9 @@ from sklearn_unsuprisk._evidence.combine import Evidence
 from sklearn_unsuprisk._evidence.held_out import is_extrapolated
 from sklearn_unsuprisk._geometry.components import Components
 from sklearn_unsuprisk._geometry.coordinates import Coordinates
+from sklearn_unsuprisk._geometry.directions import Directions
 from sklearn_unsuprisk._geometry.features import Features
+from sklearn_unsuprisk._geometry.lengths import Lengths
 from sklearn_unsuprisk._models.built_in import Reader
 from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._saved.state import from_plain, renamed, rewritten, to_plain
@@ -89,6 +91,10 @@ def _with_coordinates(part: State) -> State:
             return to_plain(NetworkInput(old["kind"], old["encoder"], coordinates))
         case {"name": "Reader", "fields": old}:
             return to_plain(_reader(**from_plain(old, None)))
+        case {"name": "Directions", "fields": old}:
+            lengths = Lengths(old["length"], kept=0.0, short=0.0, power=old["power"])
+            rest = old["takes_roots"], old["center"], old["radius"]
+            return to_plain(Directions(None, old["vectors"], lengths, *rest))
     return part
 
 
