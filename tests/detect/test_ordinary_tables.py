@@ -224,3 +224,23 @@ def test_a_clean_table_of_categories_that_follow_each_other_has_no_findings(n_ci
     X = pd.DataFrame({"city": city, "country": city % 4, "channel": rng.integers(3, size=n_rows)})
     detector = D3REOutlierDetector(random_state=0).fit(X.astype("category"))
     assert false_discovery_control(detector.p_values_).min() > 0.1
+
+
+SELDOM_VARYING = {
+    "flags": lambda rng, n: rng.random((n, 20)) < 0.02,
+    "amounts": lambda rng, n: (rng.random((n, 30)) < 0.05) * rng.lognormal(8, 1, (n, 30)),
+}
+
+
+@pytest.mark.parametrize("kind", SELDOM_VARYING)
+def test_first_changes_in_a_small_table_give_the_stated_false_alarms(rng, kind):
+    rates = []
+    for seed in range(20):
+        X = np.c_[rng.normal(size=(330, 4)), SELDOM_VARYING[kind](rng, 330)]
+        rates.append(flagged(fit(X[:30], seed=seed), X[30:]))
+    assert np.mean(rates) < 0.085
+
+
+def test_a_change_in_the_only_constant_of_a_small_table_is_flagged(rng):
+    X = np.c_[rng.normal(size=(140, 4)), np.repeat([7, 7.1], [40, 100])]
+    assert flagged(fit(X[:40]), X[40:]) == 1
