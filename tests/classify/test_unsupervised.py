@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
@@ -219,3 +219,14 @@ def test_hundreds_of_classes_with_a_label_each():
     model = UnsupervisedRiskClassifier([1 / 510] * 510, unlabeled_label=-1, random_state=0)
     with warnings.catch_warnings(action="ignore"):
         assert model.fit(X, np.where(np.arange(1020) < 510, y, -1)).score(X, y) > 0.9
+
+
+def test_groups_that_a_line_separates_are_not_given_up_for_a_slightly_better_fit():
+    X, digits = load_digits(return_X_y=True)
+    accuracies = []
+    for other in range(9):
+        rows = np.r_[np.flatnonzero(digits == other)[:90], np.flatnonzero(digits == 9)]
+        y = (digits[rows] == 9).astype(int)
+        model = UnsupervisedRiskClassifier(1 - y.mean(), random_state=0).fit(X[rows])
+        accuracies.append(model.score(X[rows], y))
+    assert np.mean(accuracies) > 0.95 and min(accuracies) > 0.85

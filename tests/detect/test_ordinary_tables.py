@@ -10,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from sklearn_unsuprisk import D3REOutlierDetector
+from sklearn_unsuprisk.detect._cells.model import SUSPECT
+from sklearn_unsuprisk.detect._cells.ranges import Fences
 
 with_and_without_known = pytest.mark.parametrize("n_known", [0, 300])
 
@@ -244,3 +246,10 @@ def test_first_changes_in_a_small_table_give_the_stated_false_alarms(rng, kind):
 def test_a_change_in_the_only_constant_of_a_small_table_is_flagged(rng):
     X = np.c_[rng.normal(size=(140, 4)), np.repeat([7, 7.1], [40, 100])]
     assert flagged(fit(X[:40]), X[40:]) == 1
+
+
+def test_a_column_has_a_scale_as_far_as_its_numbers_vary():
+    numbers = np.ones((3, 300))
+    numbers[1, :1] = numbers[2, :30] = 2
+    never, once, often = Fences.fit(numbers)(np.full((3, 1), 1000.0))[:, 0]
+    assert SUSPECT < never < often / 2 and SUSPECT < once < often / 2

@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 from sklearn_unsuprisk import D3REOutlierDetector
 from sklearn_unsuprisk._geometry.dense_columns import DenseColumns
+from sklearn_unsuprisk._geometry.directions import Directions
 from sklearn_unsuprisk._geometry.lengths import Lengths
 
 
@@ -49,6 +50,13 @@ def test_one_common_factor_gives_the_stated_false_alarms(rng):
         detector = D3REOutlierDetector(random_state=seed).fit(X[:300])
         rates.append(np.mean(detector.predict(X[300:]) == -1))
     assert 0.02 < np.mean(rates) < 0.08
+
+
+def test_distances_have_one_unit_in_every_fold(rng):
+    X = sensors(rng, rng.normal(size=5000))
+    pairs = [Directions.fit(rows)(X[:2]) for rows in np.split(X, 20)]
+    distances = np.log([np.linalg.norm(first - second) for first, second in pairs])
+    assert distances.std() < 0.02
 
 
 def test_rows_in_a_smaller_unit_are_outliers_where_lengths_count(rng):
