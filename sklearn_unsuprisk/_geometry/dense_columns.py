@@ -1,4 +1,4 @@
-"""The columns of a sparse matrix that nearly every row fills."""
+"""The columns of a sparse matrix that are measurements."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,10 @@ from sklearn_unsuprisk._saved.parts import Part
 from sklearn_unsuprisk._table.encoding import robust_scale
 from sklearn_unsuprisk._table.vectors import LARGEST
 
-# Even the commonest words are missing from more documents than this leaves.
+# A column that this share of the rows fill is a measurement; even common words fill fewer.
 _FILLED_SHARE = 0.95
+# So is a column of cells this many times the usual one, unless so rare that it must stay sparse.
+_LARGE, _RARE = 10, 0.05
 
 
 @dataclass
@@ -28,7 +30,10 @@ class DenseColumns(Part):
     def fit(cls, rows: sparse.csr_array) -> DenseColumns | None:
         """Fit to some rows, or return None if they have no such column."""
         is_filled = rows != 0
-        columns = np.flatnonzero(is_filled.sum(0) > _FILLED_SHARE * rows.shape[0])
+        n_filled, sums = is_filled.sum(0), abs(rows).sum(0)
+        usual_cell = np.median(np.abs(rows.data[rows.data != 0])) if n_filled.any() else 0
+        is_large = (sums > _LARGE * usual_cell * n_filled) & (n_filled > _RARE * rows.shape[0])
+        columns = np.flatnonzero(is_large | (n_filled > _FILLED_SHARE * rows.shape[0]))
         # A flag that is nearly always on is no measurement.
         values = np.ma.masked_equal(rows[:, columns].toarray(), 0)
         columns = columns[values.max(0) > values.min(0)]
@@ -36,7 +41,7 @@ class DenseColumns(Part):
             return None
         center, deviation = robust_scale(rows[:, columns].toarray())
         # A deviation counts as much as one other filled cell does in a direction of length 1.
-        n_others = np.median(is_filled.sum(1)) - len(columns)
+        n_others = np.median(is_filled.sum(1) - is_filled[:, columns].sum(1))
         return cls(columns, center, deviation * np.sqrt(max(n_others, 1)))
 
     def split(self, rows: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:

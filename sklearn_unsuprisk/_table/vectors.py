@@ -65,13 +65,13 @@ class Vectors(Part):
 
 
 def share_a_unit(cells: np.ndarray) -> bool:
-    """Whether there are many columns of numbers, and most have about the same span."""
+    """Whether there are many columns of numbers, which are mostly zero or of about one span."""
     spans = np.fmax.reduce(cells[:500] / 2) - np.fmin.reduce(cells[:500] / 2)
     spans = spans[spans > 0]
     if len(spans) < _MIN_WIDTH:
         return False
     narrow, wide = np.quantile(spans, [0.1, 0.9])
-    return bool(wide / _SPAN_RATIO < narrow)
+    return bool(wide / _SPAN_RATIO < narrow or np.mean(cells[:500] == 0) > 0.5)
 
 
 def flatten(rows: Rows) -> np.ndarray:

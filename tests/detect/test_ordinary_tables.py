@@ -248,8 +248,17 @@ def test_a_change_in_the_only_constant_of_a_small_table_is_flagged(rng):
     assert flagged(fit(X[:40]), X[40:]) == 1
 
 
+def test_first_changes_in_a_small_table_do_not_hide_wild_cells(rng):
+    is_flagged = []
+    for seed in range(20):
+        X = np.c_[rng.normal(size=(30, 3)), np.full(30, 7), rng.random((30, 6)) < 0.03]
+        wild = np.median(X, axis=0) + np.eye(10)[[0, 3]] * [[20], [7000]]
+        is_flagged.append(fit(X, 30, seed).predict(wild) == -1)
+    assert np.mean(is_flagged, axis=0).min() >= 0.8
+
+
 def test_a_column_has_a_scale_as_far_as_its_numbers_vary():
     numbers = np.ones((3, 300))
     numbers[1, :1] = numbers[2, :30] = 2
     never, once, often = Fences.fit(numbers)(np.full((3, 1), 1000.0))[:, 0]
-    assert SUSPECT < never < often / 2 and SUSPECT < once < often / 2
+    assert SUSPECT < once < often / 2 and 2 * SUSPECT < never < often

@@ -82,10 +82,27 @@ def test_a_wild_number_is_found_beside_sparse_one_hot_levels(rng, unit):
     assert auroc(X[:800], X[800:], 25) > 0.97
 
 
+def test_a_large_number_that_is_often_zero_does_not_hide_the_others(rng):
+    numbers = np.c_[rng.normal(40, 10, 900), (rng.random(900) < 0.3) * rng.lognormal(5, 0.5, 900)]
+    numbers[800:, 0] = 100
+    X = beside_levels(rng, numbers)
+    assert auroc(X[:800], X[800:]) > 0.98
+
+
+def test_dense_counts_of_any_span_are_vectors(rng):
+    rates = rng.lognormal(-2, 2, 300) * rng.lognormal(0, 0.4, (900, 1))
+    assert auroc(rng.poisson(rates[:800]), rng.poisson(rates[800:] / 50)) > 0.98
+
+
 def test_flags_and_common_words_are_no_measurements(rng):
     filled = rng.random((500, 3)) < [1, 1, 0.8]
     rows = sparse.csr_array(filled * np.c_[rng.normal(size=500), np.ones(500), rng.random(500)])
     assert DenseColumns.fit(rows).columns.tolist() == [0]
+
+
+def test_rare_large_columns_stay_sparse(rng):
+    amounts = (rng.random((500, 100)) < 0.01) * rng.uniform(100, 200, (500, 100))
+    assert DenseColumns.fit(beside_levels(rng, amounts)) is None
 
 
 @pytest.mark.parametrize("seed", range(5))

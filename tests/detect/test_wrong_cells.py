@@ -12,6 +12,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.stats import false_discovery_control
 from sklearn.metrics import average_precision_score
 
 from sklearn_unsuprisk import D3REOutlierDetector
@@ -62,6 +63,10 @@ def test_clean_rows_have_hardly_a_suspect_cell(detector):
     scores = detector.score_cells(invoices(2000, seed=2))
     assert scores.columns.equals(CLEAN.columns) and (scores <= 0).all(axis=None)
     assert (scores < SUSPECT).sum(axis=None) <= 10
+
+
+def test_a_rare_flag_that_recurs_is_no_finding(detector):
+    assert false_discovery_control(detector.p_values(CLEAN)).min() > 0.1
 
 
 SPOILERS = {

@@ -23,7 +23,7 @@ _SIGN_ERRORS = 0.1
 # Rounding to float32 changes a number by less than this share.
 ROUNDING = 1e-6
 # Beyond a fence, right numbers thin out as Student's t does, with up to so many degrees of freedom.
-_MAX_DEGREES = 4
+MAX_DEGREES = 4
 # In fences' reaches. Its fourth power still fits float32.
 _FARTHEST = 1e9
 # Enough rows to see whether a vector's coordinate is in use.
@@ -39,9 +39,9 @@ class Fences(Part):
     # The surprise at a negative number, at zero and at a positive one.
     by_sign: np.ndarray
     medians: np.ndarray
-    # How many numbers differ from the median, up to `_MAX_DEGREES`. Only those show a scale.
+    # How many numbers differ from the median, up to `MAX_DEGREES`. Only those show a scale.
     degrees: np.ndarray
-    # The surprise at any change in a constant, where there is no scale at all.
+    # The surprise at any change in a constant.
     first_change: np.ndarray
 
     @classmethod
@@ -67,7 +67,7 @@ class Fences(Part):
             reach=reach[:, None],
             by_sign=_surprises_by_sign(ordered)[..., None],
             medians=quantiles[2],
-            degrees=np.minimum(n_varied, _MAX_DEGREES),
+            degrees=np.minimum(n_varied, MAX_DEGREES),
             first_change=first_change[:, None],
         )
 
@@ -76,16 +76,27 @@ class Fences(Part):
         with np.errstate(over="ignore"):
             # Logarithms are several times faster in float32.
             distances = np.abs((numbers - self.middle) / self.reach, dtype=np.float32)
-        squares = np.square(np.fmax(distances, 0).clip(max=_FARTHEST))
+        distances = np.fmax(distances, 0).clip(max=_FARTHEST)
+        squares = np.square(distances)
         # This grows as the degrees of freedom times the log of the distance.
         surprises = np.log1p(squares * squares)
         surprises *= np.divide(self.degrees, 4, dtype=np.float32)[:, None]
         constant = np.flatnonzero(self.degrees == 0)
-        surprises[constant] = self.first_change[constant] * (distances[constant] > 1)
+        surprises[constant] = self._changes(distances[constant], constant)
         if len(signed := np.flatnonzero(self.by_sign.any((0, 2)))):
             own, (below, zero, above) = numbers[signed], self.by_sign[:, signed]
             surprises[signed] += below * (own < 0) + zero * (own == 0) + above * (own > 0)
         return surprises
+
+    def _changes(self, distances: np.ndarray, constant: np.ndarray) -> np.ndarray:
+        """Return the surprises in some `constant` columns, whose only scale is their own size."""
+        sizes = np.abs(self.medians[constant, None])
+        sizes_per_reach = np.divide(
+            self.reach[constant], sizes, np.zeros_like(sizes), where=sizes > 0
+        )
+        return (distances > 1) * (
+            self.first_change[constant] + np.log1p(distances * sizes_per_reach)
+        )
 
 
 def _surprises_by_sign(ordered: np.ndarray) -> np.ndarray:

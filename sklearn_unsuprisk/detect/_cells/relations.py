@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_unsuprisk._table.vectors import LARGEST
 from sklearn_unsuprisk.detect._cells.base import CellScorer
+from sklearn_unsuprisk.detect._cells.ranges import MAX_DEGREES
 from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._space import View
 
@@ -45,7 +46,10 @@ class Relations(CellScorer):
         ridge = 1e-3 + (np.arange(rows.shape[1]) >= len(numbers)) / len(rows)
         covariance = clipped.T @ clipped / len(rows) + np.diag(ridge)
         inverse = np.linalg.inv(covariance)
-        positions = np.flatnonzero(~sample.table.is_date[numbers[:_MAX_ENCODED]])
+        # A near constant has no usual miss to measure by, so it is left to `Range`.
+        own = rows[:, : len(numbers)]
+        varies = np.sum(own != np.median(own, axis=0), axis=0) >= MAX_DEGREES
+        positions = np.flatnonzero(varies & ~sample.table.is_date[numbers[:_MAX_ENCODED]])
         weights = (inverse / inverse.diagonal()).T[positions]
         misses = weights @ rows.T
         center = np.median(misses, axis=1, keepdims=True)

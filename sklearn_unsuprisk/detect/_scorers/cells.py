@@ -11,8 +11,10 @@ from sklearn_unsuprisk.detect._sample import TrainingRows
 from sklearn_unsuprisk.detect._scorers.base import Scorer
 from sklearn_unsuprisk.detect._space import View
 
-# For each nat beyond suspicion. An inlier's whole score varies by about 1.
+# For each nat of surprise. An inlier's whole score varies by about 1.
 _PENALTY = 4.0
+# It starts at half the odds of a suspect cell, so that one that is barely so flags its row.
+_START = SUSPECT - np.log(2)
 
 
 @dataclass
@@ -56,7 +58,7 @@ class WorstCellScorer(Scorer):
     @classmethod
     def fit(cls, view: View, sample: TrainingRows, is_trusted: np.ndarray) -> Self:
         # In a small table even an unseen value surprises less: by the log of the rows' number.
-        return cls(min(SUSPECT, float(np.log(sample.weights.sum())) - 1))
+        return cls(float(min(_START, np.log(sample.weights.sum()) - 1)))
 
     def __call__(self, view: View) -> np.ndarray:
         return _PENALTY * (view.surprises.max(0) - self.bar).clip(min=0)
