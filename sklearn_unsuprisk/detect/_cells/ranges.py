@@ -91,12 +91,10 @@ class Fences(Part):
     def _changes(self, distances: np.ndarray, constant: np.ndarray) -> np.ndarray:
         """Return the surprises in some `constant` columns, whose only scale is their own size."""
         sizes = np.abs(self.medians[constant, None])
-        sizes_per_reach = np.divide(
-            self.reach[constant], sizes, np.zeros_like(sizes), where=sizes > 0
-        )
-        return (distances > 1) * (
-            self.first_change[constant] + np.log1p(distances * sizes_per_reach)
-        )
+        # An empty column has an infinite reach, and no size.
+        reach_in_sizes = np.where(sizes > 0, self.reach[constant], 0) / (sizes + (sizes == 0))
+        relative_changes = distances * reach_in_sizes
+        return np.where(distances > 1, self.first_change[constant] + np.log1p(relative_changes), 0)
 
 
 def _surprises_by_sign(ordered: np.ndarray) -> np.ndarray:
