@@ -75,18 +75,19 @@ class Lengths(Part):
 
 def _neutral_share(logs: np.ndarray, directions: Rows) -> float:
     """Return the share of the log lengths at which long and short rows have neighbours as near."""
-    cosines, length_ranks = cosine_similarity(directions), rankdata(logs.round(_DECIMALS))
-    n_near = max(int(_NEAR_SHARE * len(logs)), 1)
-
-    def trend(share: float) -> float:
-        lengths = np.exp(share * logs)
-        squares = np.add.outer(lengths**2, lengths**2) - 2 * np.outer(lengths, lengths) * cosines
-        distances = np.partition(squares, n_near, axis=1)[:, n_near]
-        return np.cov(length_ranks, rankdata(distances))[0, 1]
-
-    if trend(0) >= 0:
+    # Passed as arguments, since `brentq` keeps a closure alive until the next garbage collection.
+    rows = logs, cosine_similarity(directions)
+    if _trend(0, *rows) >= 0:
         return 0.0
-    return 1.0 if trend(1) <= 0 else brentq(trend, 0, 1, xtol=0.005)
+    return 1.0 if _trend(1, *rows) <= 0 else brentq(_trend, 0, 1, args=rows, xtol=0.005)
+
+
+def _trend(share: float, logs: np.ndarray, cosines: np.ndarray) -> float:
+    """Return the rank covariance of the rows' lengths and their distances to near neighbours."""
+    lengths, n_near = np.exp(share * logs), max(int(_NEAR_SHARE * len(logs)), 1)
+    squares = np.add.outer(lengths**2, lengths**2) - 2 * np.outer(lengths, lengths) * cosines
+    distances = np.partition(squares, n_near, axis=1)[:, n_near]
+    return np.cov(rankdata(logs.round(_DECIMALS)), rankdata(distances))[0, 1]
 
 
 def _unshared_variance(rows: Rows) -> float:
